@@ -1,0 +1,11 @@
+//! Paceline's decisions: rates, budgets, retries and how a response is read.
+//!
+//! Nothing here does I/O, reads a clock, sleeps or draws a random number: time and chance are
+//! arguments. Programs use the `paceline` crate, which drives these decisions.
+
+pub mod duration;
+pub mod rate;
+
+mod moment;
+
+pub use moment::Moment;

@@ -1,0 +1,1 @@
+//! A rate-limited test server and a simulator on pretend time, for Paceline.
