@@ -82,9 +82,13 @@ mod tests {
 
     #[test]
     fn reads_durations_as_people_write_them() {
-        for (text, millis) in
-            [("30", 30_000), ("0.25", 250), (" 2 Days ", 172_800_000), ("1h 30m", 5_400_000), ("1s250ms", 1250)]
-        {
+        for (text, millis) in [
+            ("30", 30_000),
+            ("0.25", 250),
+            (" 2 Days ", 172_800_000),
+            ("1h 30m", 5_400_000),
+            ("1s250ms", 1250),
+        ] {
             assert_eq!(parse(text), Ok(Duration::from_millis(millis)), "{text}");
         }
     }
@@ -98,7 +102,9 @@ mod tests {
 
     #[test]
     fn shows_the_two_largest_units() {
-        for (millis, text) in [(0, "0s"), (250, "250ms"), (4200, "4.2s"), (90_000, "1m30s"), (86_400_000, "1d")] {
+        for (millis, text) in
+            [(0, "0s"), (250, "250ms"), (4200, "4.2s"), (90_000, "1m30s"), (86_400_000, "1d")]
+        {
             assert_eq!(display(Duration::from_millis(millis)).to_string(), text);
         }
     }

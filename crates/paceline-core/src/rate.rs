@@ -38,7 +38,8 @@ impl FromStr for Unit {
     fn from_str(text: &str) -> Result<Self, InvalidRate> {
         let name = text.trim().to_ascii_lowercase().replace(['-', ' '], "_");
         let mut unit = Self::REQUESTS;
-        if matches!(&*name, "" | "r" | "req" | "reqs" | "request" | "requests" | "call" | "calls" | "queries") {
+        if matches!(&*name, "" | "r" | "req" | "reqs" | "request" | "requests" | "call" | "calls" | "queries")
+        {
             return Ok(unit);
         }
         if name.len() > unit.0.len() || !name.bytes().all(|b| b.is_ascii_lowercase() || b == b'_') {
@@ -69,7 +70,9 @@ impl Rate {
         if !(amount > 0.0 && amount <= LARGEST_AMOUNT) {
             return Err(InvalidRate(format!("a rate must be above 0 and at most 1e15, not {amount}")));
         }
-        if window < SHORTEST_WINDOW || window.as_secs_f64() / amount.min(1.0) > duration::LONGEST.as_secs_f64() {
+        if window < SHORTEST_WINDOW
+            || window.as_secs_f64() / amount.min(1.0) > duration::LONGEST.as_secs_f64()
+        {
             return Err(InvalidRate("a rate's window must be between 1 ms and ten years".into()));
         }
         Ok(Self { amount, window, unit: Unit::REQUESTS })
@@ -103,13 +106,17 @@ impl FromStr for Rate {
         let lower = text.trim().to_ascii_lowercase();
         let (number, rest) = split_while(&lower, |c| c.is_ascii_digit() || matches!(c, '.' | ',' | '_'));
         let unreadable = || {
-            InvalidRate(format!("{text:?} is not a rate: write it like 5/s, 400/min, 60/5s or \"90000 tokens/min\""))
+            InvalidRate(format!(
+                "{text:?} is not a rate: write it like 5/s, 400/min, 60/5s or \"90000 tokens/min\""
+            ))
         };
         let amount = read_amount(number).ok_or_else(unreadable)?;
         let (unit, window) = split_unit_and_window(rest).ok_or_else(unreadable)?;
         let window = match unit_seconds(window) {
             Some(seconds) => Duration::from_secs_f64(seconds),
-            None if window.ends_with(char::is_alphabetic) => duration::parse(window).map_err(|_| unreadable())?,
+            None if window.ends_with(char::is_alphabetic) => {
+                duration::parse(window).map_err(|_| unreadable())?
+            }
             None => return Err(unreadable()),
         };
         let (amount, unit) = match unit.strip_prefix('k') {
@@ -194,7 +201,9 @@ impl fmt::Display for Pace {
         match self {
             Self::Auto => f.write_str("auto"),
             Self::Off => f.write_str("off"),
-            Self::Stated(rates) => f.write_str(&rates.iter().map(Rate::to_string).collect::<Vec<_>>().join(", ")),
+            Self::Stated(rates) => {
+                f.write_str(&rates.iter().map(Rate::to_string).collect::<Vec<_>>().join(", "))
+            }
         }
     }
 }
@@ -227,7 +236,9 @@ mod tests {
 
     #[test]
     fn refuses_what_is_no_rate_or_is_ambiguous() {
-        for text in ["", "5", "0/s", "-1/s", "0,5/s", "0,500/s", "1,5/s", "inf/s", "5/0s", "5/5", "5/fortnight"] {
+        for text in
+            ["", "5", "0/s", "-1/s", "0,5/s", "0,500/s", "1,5/s", "inf/s", "5/0s", "5/5", "5/fortnight"]
+        {
             assert!(text.parse::<Pace>().is_err(), "{text}");
         }
     }
