@@ -5,6 +5,7 @@
 
 pub mod duration;
 pub mod rate;
+pub mod reading;
 
 mod moment;
 
