@@ -1,0 +1,4 @@
+//! Tests of the mock servers, and of Paceline's decisions against them.
+
+mod limits;
+mod server;
