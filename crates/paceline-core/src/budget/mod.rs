@@ -1,0 +1,246 @@
+//! Who may send, and when.
+//!
+//! A store keeps a [`Record`] for each budget and offers one operation: change it atomically, on the
+//! store's clock. Every such change is a method of [`Budget`], so memory, a mapped file and Redis all run
+//! the same decisions.
+//!
+//! A send is counted at the time it was due, if it comes within [`CATCH_UP`] of that. Windows are
+//! stretched to match, so a late timer costs no quota and never puts an extra send into a window.
+
+mod admission;
+mod cost;
+mod lateness;
+mod learner;
+mod leases;
+mod limits;
+mod line;
+mod pacer;
+mod quota;
+mod record;
+mod state;
+mod window;
+
+use std::time::Duration;
+
+pub use admission::{Admission, Ask, Cause, HoldCause, Permit, Report, Wait};
+pub use cost::{Cost, NeverFits};
+pub use leases::{LEASE_RENEWAL, Lease};
+pub use limits::{CATCH_UP, Limits, MARGIN};
+pub use line::Turn;
+pub use record::{Record, TooManyWindows};
+pub use state::{State, WindowState};
+
+use crate::Moment;
+use crate::moment::nanos;
+use crate::reading::Verdict;
+
+/// A budget's records, borrowed from a store for one atomic change.
+pub struct Budget<'a> {
+    shared: &'a mut Record,
+    credential: Option<&'a mut Record>,
+}
+
+/// The times before which a send may not go, by reason.
+struct Obstacles {
+    hold: (Moment, HoldCause),
+    pace: Moment,
+    line: Moment,
+    full: bool,
+    interval: f64,
+}
+
+impl<'a> Budget<'a> {
+    /// `shared` counts everyone's sends. What the server says goes to `credential`, if there is one, so
+    /// that one spent key does not block another.
+    pub fn new(shared: &'a mut Record, credential: Option<&'a mut Record>) -> Self {
+        Self { shared, credential }
+    }
+
+    /// Counts a send if every limit allows it now, and otherwise spends nothing.
+    pub fn admit(&mut self, now: Moment, ask: &Ask<'_>) -> Result<Admission, TooManyWindows> {
+        self.shared.register(now, ask.limits)?;
+        let obstacles = self.obstacles(now, ask);
+        if let Some(wait) = obstacles.wait(now, ask) {
+            return Ok(Admission::Wait(self.join_line(now, ask, &obstacles, wait)));
+        }
+        let turn = ask.turn.unwrap_or_default();
+        // A sender that was not kept waiting is not late, so it has nothing to catch up.
+        let late = !ask.bypass && (turn.has_waited() || obstacles.interval < nanos(CATCH_UP) as f64);
+        let at = if late { obstacles.pace.max(obstacles.hold.0).max(now - CATCH_UP) } else { now };
+        self.told_mut().head_mut().line.leave(&turn);
+        self.count(at, ask.limits, ask.cost, obstacles.hold.0);
+        let lease = Lease::at(now);
+        if ask.tracked {
+            self.shared.head_mut().leases.take(lease);
+            self.told_mut().advice_mut().quotas.on_send(at, ask.cost);
+        }
+        let sent = &mut self.shared.head_mut().sent;
+        *sent = sent.wrapping_add(1);
+        Ok(Admission::Go(Permit { at, lease }))
+    }
+
+    /// The wait that [`Self::admit`] would answer with, changing nothing.
+    pub fn peek(&self, now: Moment, ask: &Ask<'_>) -> Option<Wait> {
+        self.obstacles(now, ask).wait(now, ask)
+    }
+
+    /// Gives up a place in the line.
+    pub fn withdraw(&mut self, turn: &Turn) {
+        self.told_mut().head_mut().line.leave(turn);
+    }
+
+    /// Takes in what a response said.
+    pub fn settle(&mut self, now: Moment, limits: &Limits, report: &Report) {
+        let advice = self.told_mut().advice_mut();
+        if report.reading.verdict == Verdict::Throttled {
+            advice.refused = advice.refused.wrapping_add(1);
+            if let Some(wait) = report.reading.wait.or(limits.throttle_hold) {
+                advice.server_hold = advice.server_hold.max(now + wait.min(limits.max_hold));
+            }
+        }
+        advice.quotas.on_reply(now, report);
+        advice.learner.on_reply(now, limits, report);
+        if advice.lateness.is_suspect(report.latency) && limits.spacing.is_some() {
+            // The server may have counted it as late as now, in a window that we think has room.
+            let at = self.shared.head().last.next(limits.interval()).max(now);
+            self.count(at, limits, &report.cost, Moment::NEVER);
+        }
+        for &(unit, used) in &report.reading.used {
+            self.correct(now, &report.permit, unit, report.cost.of(unit), used);
+        }
+    }
+
+    /// Replaces the amount of `unit` that a send was admitted for with what it really used.
+    pub fn correct(&mut self, now: Moment, permit: &Permit, unit: crate::rate::Unit, reserved: u64, used: u64) {
+        let difference = Cost::from(0).with(unit, reserved.abs_diff(used));
+        if used < reserved {
+            self.shared.refund(permit.at, &difference);
+        } else {
+            self.shared.count(now, &difference);
+        }
+    }
+
+    /// Keeps a request in flight from being taken for a dead process's, by moving its lease to `renewed`.
+    pub fn renew(&mut self, lease: Lease, renewed: Lease) {
+        self.end(lease);
+        self.shared.head_mut().leases.take(renewed);
+    }
+
+    /// Notes that a request is no longer in flight.
+    pub fn end(&mut self, lease: Lease) {
+        self.shared.head_mut().leases.give_back(lease);
+    }
+
+    /// Stops everyone, whatever their credential, for `duration`. A longer hold stays.
+    pub fn hold(&mut self, now: Moment, duration: Duration) {
+        if !duration.is_zero() {
+            let advice = self.shared.advice_mut();
+            advice.manual_hold = advice.manual_hold.max(now + duration);
+        }
+    }
+
+    /// Ends any hold, and forgets a spent quota. Sends stay counted.
+    pub fn release(&mut self, now: Moment) {
+        for record in self.records() {
+            let advice = record.advice_mut();
+            advice.server_hold = advice.server_hold.min(now);
+            advice.manual_hold = advice.manual_hold.min(now);
+            advice.quotas = bytemuck::Zeroable::zeroed();
+        }
+    }
+
+    /// Forgets everything but the requests in flight.
+    pub fn reset(&mut self) {
+        let leases = self.shared.head().leases;
+        self.records().for_each(Record::clear);
+        self.shared.head_mut().leases = leases;
+    }
+
+    fn records(&mut self) -> impl Iterator<Item = &mut Record> {
+        [Some(&mut *self.shared), self.credential.as_deref_mut()].into_iter().flatten()
+    }
+
+    /// The record that holds what the server has said.
+    fn told(&self) -> &Record {
+        self.credential.as_deref().unwrap_or(self.shared)
+    }
+
+    fn told_mut(&mut self) -> &mut Record {
+        self.credential.as_deref_mut().unwrap_or(self.shared)
+    }
+
+    fn hold_end(&self, now: Moment, cost: &Cost) -> (Moment, HoldCause) {
+        let advice = self.told().advice();
+        let later = |a: (Moment, HoldCause), b: (Moment, HoldCause)| if b.0 > a.0 { b } else { a };
+        let asked = later((advice.server_hold, HoldCause::Server), (self.shared.advice().manual_hold, HoldCause::Manual));
+        later(asked, (advice.quotas.room_at(now, cost), HoldCause::Quota))
+    }
+
+    /// Nanoseconds between requests at the present pace.
+    fn interval(&self, now: Moment, limits: &Limits) -> f64 {
+        self.told().advice().learner.interval(now, limits).unwrap_or(0.0).max(limits.interval())
+    }
+
+    fn obstacles(&self, now: Moment, ask: &Ask<'_>) -> Obstacles {
+        let (head, told, limits) = (self.shared.head(), self.told(), ask.limits);
+        let hold = self.hold_end(now, ask.cost);
+        let full = ask.tracked && head.leases.in_flight(now) >= limits.concurrency;
+        if ask.bypass {
+            return Obstacles { hold, pace: Moment::NEVER, line: Moment::NEVER, full, interval: 0.0 };
+        }
+        let interval = self.interval(now, limits);
+        let stated = match &limits.spacing {
+            Some(spacing) if spacing.burst > 1 => head.bucket.seen_by(spacing, hold.0).ready_at(ask.cost.requests()),
+            Some(spacing) => head.last.next(spacing.interval),
+            None => Moment::NEVER,
+        };
+        let learned = if interval > limits.interval() { told.head().last.next(interval) } else { Moment::NEVER };
+        let pace = stated.max(learned).max(self.shared.room_at(limits, ask.cost));
+        let line = told.head().line.reached_at(&ask.turn.unwrap_or_default(), limits.interval());
+        Obstacles { hold, pace, line, full, interval }
+    }
+
+    fn join_line(&mut self, now: Moment, ask: &Ask<'_>, obstacles: &Obstacles, wait: Wait) -> Wait {
+        let Some(turn) = ask.turn else { return wait };
+        let (line, interval) = (&mut self.told_mut().head_mut().line, ask.limits.interval());
+        let turn = match wait.cause {
+            Cause::Held(_) => Turn::default(),
+            Cause::InFlight => line.linger(now, turn, interval, now + wait.duration + CATCH_UP),
+            Cause::Pace => {
+                let slot = (ask.cost.requests() as f64 * obstacles.interval) as u64;
+                line.wait(now, turn, &line::Need { ready_at: obstacles.pace, slot, interval })
+            }
+        };
+        let line = line.reached_at(&turn, interval);
+        Wait { turn, duration: wait.duration.max(line.since(now)), ..wait }
+    }
+
+    fn count(&mut self, at: Moment, limits: &Limits, cost: &Cost, hold_end: Moment) {
+        let head = self.shared.head_mut();
+        head.last.note(at, cost.requests());
+        if let Some(spacing) = limits.spacing.as_ref().filter(|spacing| spacing.burst > 1) {
+            head.bucket = head.bucket.seen_by(spacing, hold_end);
+        }
+        if head.bucket.size > 0 {
+            head.bucket.take(at, cost.requests());
+        }
+        self.shared.count(at, cost);
+        if let Some(credential) = &mut self.credential {
+            credential.head_mut().last.note(at, cost.requests());
+        }
+    }
+}
+
+impl Obstacles {
+    fn wait(&self, now: Moment, ask: &Ask<'_>) -> Option<Wait> {
+        let turn = ask.turn.unwrap_or_default();
+        let paced = self.pace.max(self.line);
+        let (duration, cause) = match self.hold {
+            (end, cause) if end > now => (end.since(now), Cause::Held(cause)),
+            _ if paced > now => (paced.since(now), Cause::Pace),
+            _ if self.full => (line::poll_interval(now, &turn), Cause::InFlight),
+            _ => return None,
+        };
+        Some(Wait { duration, cause, interval: Duration::from_nanos(self.interval as u64), turn })
+    }
+}
