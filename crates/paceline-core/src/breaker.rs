@@ -108,7 +108,10 @@ impl Breaker {
         if !self.probing && now >= due {
             return Gate::Probe;
         }
-        Gate::Shut { probe_in: (!self.probing).then(|| due.since(now)), outage: now.since(self.failing_since) }
+        Gate::Shut {
+            probe_in: (!self.probing).then(|| due.since(now)),
+            outage: now.since(self.failing_since),
+        }
     }
 
     /// Starts an attempt that [`Self::gate`] allowed. Its pass must come back through [`Self::on_result`].
@@ -123,7 +126,7 @@ impl Breaker {
             return;
         }
         if pass.probe {
-            (self.probing, self.probes) = (false, self.probes + 1);
+            self.probing = false;
         }
         match health {
             Health::Unknown => {}
@@ -149,7 +152,9 @@ impl Breaker {
         if self.failures < FAILURES_TO_OPEN {
             return;
         }
-        if !self.is_open() {
+        if self.is_open() {
+            self.probes += 1;
+        } else {
             (self.generation, self.probes) = (self.generation + 1, 0);
         }
         let longest = if health == Health::Erring { LONGEST_PAUSE_AFTER_ERRORS } else { LONGEST_PAUSE };

@@ -3,9 +3,12 @@
 //! Nothing here does I/O, reads a clock, sleeps or draws a random number: time and chance are
 //! arguments. Programs use the `paceline` crate, which drives these decisions.
 
+pub mod breaker;
+pub mod budget;
 pub mod duration;
 pub mod rate;
 pub mod reading;
+pub mod retry;
 
 mod moment;
 

@@ -62,6 +62,13 @@ pub struct Retries {
 }
 
 impl Retries {
+    /// The longest hold or outage that the request will still sit out.
+    pub fn patience(&self, policy: &RetryPolicy) -> Duration {
+        policy
+            .max_elapsed
+            .map_or(policy.max_backoff, |most| most.saturating_sub(self.waited).min(policy.max_backoff))
+    }
+
     /// How long to sleep before queueing again. `chance` is a random number from 0 up to 1.
     pub fn next(&mut self, policy: &RetryPolicy, setback: &Setback, chance: f64) -> Result<Duration, GiveUp> {
         if !setback.free && self.used >= policy.max_retries {

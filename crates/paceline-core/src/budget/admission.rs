@@ -19,6 +19,9 @@ pub struct Ask<'a> {
     pub bypass: bool,
     /// The send is a request that will be in flight and then reported on. A bare limiter's is neither.
     pub tracked: bool,
+    /// The asker could send this instant. One that could not only takes its place in line, and is told to
+    /// wait for no time when it is due.
+    pub prepared: bool,
     /// The asker's standing among those waiting; `None` if it will not wait.
     pub turn: Option<Turn>,
 }

@@ -74,7 +74,10 @@ impl Limits {
     pub fn new(pace: Pace, burst: u64) -> Result<Self, InvalidRate> {
         let rates = if let Pace::Stated(rates) = &pace { &rates[..] } else { &[] };
         if rates.len() > WINDOWS {
-            return Err(InvalidRate(format!("{} rates were given, and a budget takes {WINDOWS}", rates.len())));
+            return Err(InvalidRate(format!(
+                "{} rates were given, and a budget takes {WINDOWS}",
+                rates.len()
+            )));
         }
         let spacing = rates
             .iter()
@@ -120,7 +123,9 @@ impl Limits {
         if cost.is_single() {
             return Ok(());
         }
-        let spaced = self.spacing.map(|s| (Unit::REQUESTS, if s.burst > 1 { s.burst } else { s.rate.amount().ceil() as u64 }));
+        let spaced = self
+            .spacing
+            .map(|s| (Unit::REQUESTS, if s.burst > 1 { s.burst } else { s.rate.amount().ceil() as u64 }));
         let windows = self.windows.iter().map(|window| (window.unit, window.most));
         match spaced.into_iter().chain(windows).find(|(unit, most)| cost.of(*unit) > *most) {
             Some((unit, most)) => Err(NeverFits { unit, cost: cost.of(unit), most }),

@@ -78,7 +78,8 @@ impl Line {
         }
         let starts = self.reached_at(&Turn::default(), need.interval);
         let goes = if starved { self.ends.max(now).plus_nanos(own_wait) } else { starts.max(need.ready_at) };
-        *self = Self { ends: goes.plus_nanos(need.slot), interval: if starved { 0.0 } else { need.interval } };
+        *self =
+            Self { ends: goes.plus_nanos(need.slot), interval: if starved { 0.0 } else { need.interval } };
         Turn { waiting_since, place: Some(Place { starts, ends: self.ends }) }
     }
 
@@ -86,7 +87,10 @@ impl Line {
     pub(super) fn linger(&mut self, now: Moment, turn: Turn, interval: f64, until: Moment) -> Turn {
         let starts = self.reached_at(&turn, interval);
         *self = Self { ends: self.ends.max(until), interval };
-        Turn { waiting_since: if turn.has_waited() { turn.waiting_since } else { now }, place: Some(Place { starts, ends: until }) }
+        Turn {
+            waiting_since: if turn.has_waited() { turn.waiting_since } else { now },
+            place: Some(Place { starts, ends: until }),
+        }
     }
 
     /// Gives back a place that has been used or abandoned, if nobody stands behind it.

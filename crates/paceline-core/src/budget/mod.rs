@@ -67,7 +67,7 @@ impl<'a> Budget<'a> {
         // A sender that was not kept waiting is not late, so it has nothing to catch up.
         let late = !ask.bypass && (turn.has_waited() || obstacles.interval < nanos(CATCH_UP) as f64);
         let at = if late { obstacles.pace.max(obstacles.hold.0).max(now - CATCH_UP) } else { now };
-        self.told_mut().head_mut().line.leave(&turn);
+        self.withdraw(&turn);
         self.count(at, ask.limits, ask.cost, obstacles.hold.0);
         let lease = Lease::at(now);
         if ask.tracked {
@@ -79,14 +79,11 @@ impl<'a> Budget<'a> {
         Ok(Admission::Go(Permit { at, lease }))
     }
 
-    /// The wait that [`Self::admit`] would answer with, changing nothing.
-    pub fn peek(&self, now: Moment, ask: &Ask<'_>) -> Option<Wait> {
-        self.obstacles(now, ask).wait(now, ask)
-    }
-
     /// Gives up a place in the line.
     pub fn withdraw(&mut self, turn: &Turn) {
-        self.told_mut().head_mut().line.leave(turn);
+        if turn.has_waited() {
+            self.records().for_each(|record| record.head_mut().line.leave(turn));
+        }
     }
 
     /// Takes in what a response said.
@@ -111,7 +108,14 @@ impl<'a> Budget<'a> {
     }
 
     /// Replaces the amount of `unit` that a send was admitted for with what it really used.
-    pub fn correct(&mut self, now: Moment, permit: &Permit, unit: crate::rate::Unit, reserved: u64, used: u64) {
+    pub fn correct(
+        &mut self,
+        now: Moment,
+        permit: &Permit,
+        unit: crate::rate::Unit,
+        reserved: u64,
+        used: u64,
+    ) {
         let difference = Cost::from(0).with(unit, reserved.abs_diff(used));
         if used < reserved {
             self.shared.refund(permit.at, &difference);
@@ -172,7 +176,10 @@ impl<'a> Budget<'a> {
     fn hold_end(&self, now: Moment, cost: &Cost) -> (Moment, HoldCause) {
         let advice = self.told().advice();
         let later = |a: (Moment, HoldCause), b: (Moment, HoldCause)| if b.0 > a.0 { b } else { a };
-        let asked = later((advice.server_hold, HoldCause::Server), (self.shared.advice().manual_hold, HoldCause::Manual));
+        let asked = later(
+            (advice.server_hold, HoldCause::Server),
+            (self.shared.advice().manual_hold, HoldCause::Manual),
+        );
         later(asked, (advice.quotas.room_at(now, cost), HoldCause::Quota))
     }
 
@@ -190,19 +197,26 @@ impl<'a> Budget<'a> {
         }
         let interval = self.interval(now, limits);
         let stated = match &limits.spacing {
-            Some(spacing) if spacing.burst > 1 => head.bucket.seen_by(spacing, hold.0).ready_at(ask.cost.requests()),
+            Some(spacing) if spacing.burst > 1 => {
+                head.bucket.seen_by(spacing, hold.0).ready_at(ask.cost.requests())
+            }
             Some(spacing) => head.last.next(spacing.interval),
             None => Moment::NEVER,
         };
-        let learned = if interval > limits.interval() { told.head().last.next(interval) } else { Moment::NEVER };
+        let learned =
+            if interval > limits.interval() { told.head().last.next(interval) } else { Moment::NEVER };
         let pace = stated.max(learned).max(self.shared.room_at(limits, ask.cost));
-        let line = told.head().line.reached_at(&ask.turn.unwrap_or_default(), limits.interval());
+        let line = if interval > limits.interval() { &told.head().line } else { &head.line };
+        let line = line.reached_at(&ask.turn.unwrap_or_default(), limits.interval());
         Obstacles { hold, pace, line, full, interval }
     }
 
     fn join_line(&mut self, now: Moment, ask: &Ask<'_>, obstacles: &Obstacles, wait: Wait) -> Wait {
-        let Some(turn) = ask.turn else { return wait };
-        let (line, interval) = (&mut self.told_mut().head_mut().line, ask.limits.interval());
+        let Some(turn) = ask.turn.filter(|_| !wait.duration.is_zero()) else { return wait };
+        let interval = ask.limits.interval();
+        // A learned pace belongs to one credential, and must not slow the line of the others.
+        let record = if obstacles.interval > interval { self.told_mut() } else { &mut *self.shared };
+        let line = &mut record.head_mut().line;
         let turn = match wait.cause {
             Cause::Held(_) => Turn::default(),
             Cause::InFlight => line.linger(now, turn, interval, now + wait.duration + CATCH_UP),
@@ -239,6 +253,7 @@ impl Obstacles {
             (end, cause) if end > now => (end.since(now), Cause::Held(cause)),
             _ if paced > now => (paced.since(now), Cause::Pace),
             _ if self.full => (line::poll_interval(now, &turn), Cause::InFlight),
+            _ if !ask.prepared => (Duration::ZERO, Cause::Pace),
             _ => return None,
         };
         Some(Wait { duration, cause, interval: Duration::from_nanos(self.interval as u64), turn })

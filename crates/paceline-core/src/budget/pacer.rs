@@ -74,7 +74,11 @@ impl Bucket {
         let missing = self.missing_at(at);
         // The server's bucket starts to refill only when it has counted the first request of a burst.
         // A bucket that refills within the margin would be stalled by the whole of it.
-        let margin = if missing > 0.0 { 0 } else { nanos(MARGIN).min((self.size as f64 * self.interval / 2.0) as u64) };
+        let margin = if missing > 0.0 {
+            0
+        } else {
+            nanos(MARGIN).min((self.size as f64 * self.interval / 2.0) as u64)
+        };
         self.refills_from = self.refills_from.max(at.plus_nanos(margin));
         self.missing = (missing + weight as f64).min(self.size as f64);
     }

@@ -92,10 +92,14 @@ impl Record {
         let (start, size) = match index {
             HEAD => (offset_of!(Self, head), size_of::<Head>()),
             ADVICE => (offset_of!(Self, advice), size_of::<Advice>()),
-            FIRST_WINDOW..FIRST_HISTORY => {
-                (offset_of!(Self, windows) + (index - FIRST_WINDOW) * size_of::<Window>(), size_of::<Window>())
-            }
-            _ => (offset_of!(Self, histories) + (index - FIRST_HISTORY) * size_of::<History>(), size_of::<History>()),
+            FIRST_WINDOW..FIRST_HISTORY => (
+                offset_of!(Self, windows) + (index - FIRST_WINDOW) * size_of::<Window>(),
+                size_of::<Window>(),
+            ),
+            _ => (
+                offset_of!(Self, histories) + (index - FIRST_HISTORY) * size_of::<History>(),
+                size_of::<History>(),
+            ),
         };
         start / 8..(start + size) / 8
     }
@@ -216,7 +220,8 @@ impl Record {
 
     #[cold]
     fn add_window(&mut self, now: Moment, limit: &WindowLimit) -> Result<usize, TooManyWindows> {
-        let abandoned = |window: &Window| now.nanos_since(window.stated_at) > window.length.max(nanos(WINDOW_TENURE));
+        let abandoned =
+            |window: &Window| now.nanos_since(window.stated_at) > window.length.max(nanos(WINDOW_TENURE));
         let index = match self.window_count() {
             WINDOWS => self.windows.iter().position(abandoned).ok_or(TooManyWindows)?,
             free => {

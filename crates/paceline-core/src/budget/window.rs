@@ -113,7 +113,12 @@ impl Window {
     /// How much of the window is spent, rounded up to whole slices.
     pub(super) fn used(&self, history: &History, now: Moment) -> u64 {
         let live = |slice: &&Slice| slice.last.plus_nanos(self.length) > now;
-        history.closed().iter().chain([&self.open]).filter(live).fold(0, |sum, slice| sum.saturating_add(slice.count))
+        history
+            .closed()
+            .iter()
+            .chain([&self.open])
+            .filter(live)
+            .fold(0, |sum, slice| sum.saturating_add(slice.count))
     }
 
     /// Counts a send, and says whether `history` changed.
@@ -135,7 +140,8 @@ impl Window {
         if len - expired == history.slices.len() {
             return false;
         }
-        self.total = history.slices[..expired].iter().fold(self.total, |sum, slice| sum.saturating_sub(slice.count));
+        self.total =
+            history.slices[..expired].iter().fold(self.total, |sum, slice| sum.saturating_sub(slice.count));
         history.slices.copy_within(expired..len, 0);
         history.slices[len - expired] = self.open;
         history.len = (len - expired + 1) as u64;
@@ -148,7 +154,9 @@ impl Window {
         let mut slices = history.slices[..len].iter_mut().chain([&mut self.open]);
         let longest_slice = stretched(self.length).div_ceil(SLICES);
         // Once the send's own slice has expired, a later one must not pay.
-        if let Some(slice) = slices.find(|slice| slice.last >= at).filter(|s| s.last.nanos_since(at) < longest_slice) {
+        if let Some(slice) =
+            slices.find(|slice| slice.last >= at).filter(|s| s.last.nanos_since(at) < longest_slice)
+        {
             let amount = amount.min(slice.count);
             slice.count -= amount;
             slice.gap = 0;
