@@ -9,6 +9,7 @@ pub mod duration;
 pub mod rate;
 pub mod reading;
 pub mod retry;
+pub mod service;
 
 mod moment;
 

@@ -70,6 +70,8 @@ pub struct Quota {
     pub rounding: Duration,
     /// The allowance refills steadily, and the reset is when it is full again.
     pub refills: bool,
+    /// What this request took from it, or would have taken, where the response says.
+    pub cost: Option<u64>,
 }
 
 /// Everything that one response says about pacing and retrying.
