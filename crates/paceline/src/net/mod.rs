@@ -1,0 +1,5 @@
+//! Connections.
+
+mod connect;
+pub(crate) mod proxy;
+mod tls;
