@@ -1,1 +1,55 @@
-//! The paceline command: batches, a proxy and shared budgets for rate-limited APIs.
+//! The `paceline` command, as a function, so that the Python package can offer it too.
+
+mod completions;
+mod config;
+mod exit;
+mod flags;
+mod logging;
+
+use std::ffi::OsString;
+
+use clap::{Parser, Subcommand};
+
+use exit::Exit;
+
+/// An HTTP client that sends as fast as a rate-limited server allows, and no faster.
+#[derive(Parser)]
+#[command(name = "paceline", bin_name = "paceline", version, args_override_self = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    verbosity: logging::Verbosity,
+}
+
+/// Each has a module, with its `Args` and a `run` whose error means bad usage, settings or input.
+#[derive(Subcommand)]
+enum Command {
+    Config(config::Args),
+    Completions(completions::Args),
+}
+
+impl Command {
+    fn run(self) -> anyhow::Result<Exit> {
+        match self {
+            Self::Config(args) => config::run(args),
+            Self::Completions(args) => completions::run(args),
+        }
+    }
+}
+
+/// Runs the command and returns its exit status. The first argument is the program's name.
+pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
+    let exit = match Cli::try_parse_from(flags::attach_booleans(args)) {
+        Ok(cli) => {
+            logging::start(&cli.verbosity);
+            cli.command.run().unwrap_or_else(|error| exit::after(&error, Exit::Usage))
+        }
+        Err(usage) => {
+            // If even this cannot be written, the status is all that is left to give.
+            let _ = usage.print();
+            if usage.use_stderr() { Exit::Usage } else { Exit::Done }
+        }
+    };
+    exit as u8
+}

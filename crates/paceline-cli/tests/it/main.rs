@@ -1,0 +1,4 @@
+//! Tests of the `paceline` command, run as a user would run it.
+
+mod command;
+mod config;
