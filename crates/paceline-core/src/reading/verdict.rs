@@ -1,5 +1,6 @@
 //! What goes into a reading, and what comes out.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use http::{HeaderMap, Method, StatusCode};
@@ -34,6 +35,13 @@ pub enum Verdict {
     Retry,
     /// Asking again cannot help.
     Fatal,
+}
+
+impl Verdict {
+    /// Whether the request should be sent again, if that is safe for its method.
+    pub fn asks_for_resend(self) -> bool {
+        matches!(self, Self::Throttled | Self::Retry)
+    }
 }
 
 /// How close a server that gives no counts says we are to being refused.
@@ -74,6 +82,17 @@ pub struct Quota {
     pub cost: Option<u64>,
 }
 
+impl Quota {
+    pub(super) fn is_same_allowance(&self, other: &Self) -> bool {
+        (self.policy, self.unit) == (other.policy, other.unit)
+    }
+
+    /// Least for the quota that binds first. Between equals, that is the one known to last longer.
+    pub(super) fn tightness(&self) -> impl Ord + use<> {
+        (self.remaining, Reverse(self.reset))
+    }
+}
+
 /// Everything that one response says about pacing and retrying.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reading {
@@ -93,4 +112,15 @@ pub struct Reading {
     pub strain: Strain,
     /// What the request really cost, where the response says.
     pub used: Vec<(Unit, u64)>,
+}
+
+impl Reading {
+    /// The quota with least left. One that counts something other than requests cannot be compared,
+    /// so it is left out unless it is empty or says what a request costs.
+    pub fn tightest_quota(&self) -> Option<&Quota> {
+        self.quotas
+            .iter()
+            .filter(|quota| quota.unit == Unit::REQUESTS || quota.remaining == 0 || quota.cost.is_some())
+            .min_by_key(|quota| quota.tightness())
+    }
 }
