@@ -65,6 +65,10 @@ pub struct Rate {
 }
 
 impl Rate {
+    /// A rate too high to bind.
+    pub const UNLIMITED: Self =
+        Self { amount: LARGEST_AMOUNT, window: Duration::from_secs(1), unit: Unit::REQUESTS };
+
     /// `amount` requests in any `window`. Fails unless the amount is above zero and the window is 1 ms or more.
     pub fn new(amount: f64, window: Duration) -> Result<Self, InvalidRate> {
         if !(amount > 0.0 && amount <= LARGEST_AMOUNT) {

@@ -1,5 +1,62 @@
 //! Connections.
 
 mod connect;
+mod connection;
+mod http1;
+mod http2;
+mod incoming;
+mod pool;
 pub(crate) mod proxy;
+mod relay;
 mod tls;
+
+use std::error::Error;
+
+pub(crate) use connect::Connector;
+pub(crate) use connection::Connection;
+pub(crate) use incoming::Incoming;
+pub(crate) use pool::{Pool, Wanted};
+
+use crate::body::UploadError;
+use crate::{Fault, SendError};
+use connect::ConnectError;
+
+impl From<ConnectError> for SendError {
+    fn from(error: ConnectError) -> Self {
+        let fault = match () {
+            () if error.is_permanent() => Fault::Untrusted,
+            () if error.is_timeout() => Fault::ConnectTimeout,
+            () => Fault::Connect,
+        };
+        Self::new(fault, error)
+    }
+}
+
+/// What hyper's `error` means for a request. `was_idle` says that the connection had been lying unused
+/// and that no reply had begun.
+fn failure(error: hyper::Error, was_idle: bool) -> SendError {
+    if let Some(refusal) = tls::refusal(&error) {
+        return refusal.into();
+    }
+    let mut causes = std::iter::successors(error.source(), |cause| (*cause).source());
+    let fault = match causes.clone().find_map(|cause| cause.downcast_ref::<h2::Error>()) {
+        // h2 gives a peer's GOAWAY only to streams above the last one processed (RFC 9113 8.7).
+        Some(h2) if h2.is_remote() && h2.reason() == Some(h2::Reason::REFUSED_STREAM) => Fault::Unprocessed,
+        Some(h2) if h2.is_remote() && h2.is_go_away() && h2.reason() == Some(h2::Reason::NO_ERROR) => {
+            Fault::Unprocessed
+        }
+        _ if error.is_user() || causes.any(|cause| cause.is::<UploadError>()) => Fault::Upload,
+        Some(h2) if h2.is_reset() => Fault::Broken,
+        _ if was_idle && !error.is_parse() => Fault::Stale,
+        _ => Fault::Broken,
+    };
+    SendError::new(fault, error)
+}
+
+/// Like [`failure`], for a request that hyper may hand back unwritten.
+fn send_failure<T>(error: hyper::client::conn::TrySendError<T>, was_idle: bool) -> SendError {
+    match error.message() {
+        Some(_) => SendError::new(Fault::Unprocessed, error.into_error()),
+        None => failure(error.into_error(), was_idle),
+    }
+}

@@ -1,3 +1,5 @@
 //! Tests of the library, through its public interface.
 
+mod requests;
 mod settings;
+mod support;

@@ -1,0 +1,212 @@
+//! One attempt on the wire: write the request, read the response, and tell the budget.
+
+use std::time::{Duration, SystemTime};
+
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH, RANGE, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use paceline_core::budget::Report;
+use paceline_core::reading::{Reading, Reply, Verdict};
+use tokio::time::Instant;
+use url::{Position, Url};
+
+use super::download::Download;
+use super::watchdog::Watchdog;
+use super::{Call, Delivery, redirect};
+use crate::lane::Flight;
+use crate::net::{Connection, Incoming};
+use crate::route::{Profile, Route};
+use crate::{BodyStream, Draft, Error, ErrorKind, SendError, Upload, decode, redact};
+
+/// A reply up to this size is read whole even for a caller who streams, if it failed or is being forwarded.
+const SMALL_BODY: u64 = 1 << 20;
+
+/// How one attempt ended.
+pub(super) struct Outcome {
+    pub reply: Result<http::Response<BodyStream>, SendError>,
+    /// Also known when the body then failed.
+    pub status: Option<StatusCode>,
+    pub reading: Reading,
+    pub latency: Duration,
+    pub ended: Instant,
+}
+
+impl Outcome {
+    pub(super) fn failed(error: SendError, started: Instant) -> Self {
+        let (reading, ended) =
+            (Reading { verdict: error.fault.verdict(), ..Reading::default() }, Instant::now());
+        Self { reply: Err(error), status: None, reading, latency: ended - started, ended }
+    }
+}
+
+impl Call<'_> {
+    /// Fails only for a reason of the caller's own, which ends the call.
+    pub(super) async fn exchange(
+        &self,
+        route: &Route,
+        profile: &Profile,
+        mut connection: Option<Connection>,
+        signed: Option<Draft>,
+        flight: Flight,
+    ) -> Result<Outcome, Error> {
+        let outgoing = match self.outgoing(route, profile, connection.as_ref(), signed) {
+            Ok(outgoing) => outgoing,
+            Err(error) => {
+                connection.into_iter().for_each(|connection| route.origin.pool.put_back(connection));
+                return Err(error);
+            }
+        };
+        let (started, settings) = (flight.started, &profile.settings);
+        let timeout = self.request.timeout.or(settings.timeout);
+        let mut watchdog = Watchdog::new(flight, timeout, self.deadline, outgoing.body().progress.clone());
+        let head = match (connection.take(), &self.request.sender) {
+            (Some(mut connection), _) => match watchdog.watch(connection.send(outgoing)).await {
+                Ok(response) => Ok(response.map(|body| connection.carry(body, &route.origin.pool))),
+                Err(error) => {
+                    // Other streams would only wait on a connection that has gone dead.
+                    if error.fault == crate::Fault::Timeout {
+                        connection.spoil();
+                    }
+                    Err(error)
+                }
+            },
+            (None, Some(sender)) => {
+                watchdog.watch(sender.send(outgoing)).await.map(|response| response.map(Incoming::Boxed))
+            }
+            (None, None) => unreachable!("a request with no sender is given a connection"),
+        };
+        let (mut head, body) = match head {
+            Ok(response) => response.into_parts(),
+            Err(error) => return Ok(Outcome::failed(error, started)),
+        };
+        let answered = Instant::now();
+        let mut download = Download::new(body, watchdog, settings.max_body);
+        let received = match download.watchdog.heard(answered) {
+            Ok(()) => self.receive(&mut download, head.status, &mut head.headers).await,
+            Err(error) => Err(error),
+        };
+        if settings.cookies {
+            self.engine.jar.keep(&self.request.url, &head.headers);
+        }
+
+        let body = received.as_deref().unwrap_or_default();
+        let reply = Reply { method: &self.request.method, status: head.status, headers: &head.headers, body };
+        let mut reading = self.read(profile, reply, received.is_ok()).await?;
+        let (latency, is_over) = (answered - started, received.is_err() || download.is_finished());
+        let report = Report {
+            permit: download.watchdog.flight.permit,
+            cost: self.request.cost.clone(),
+            latency,
+            status: head.status,
+            reading: reading.clone(),
+        };
+        download.watchdog.flight.report(profile.limits.clone(), report, is_over);
+
+        // A refusal stands even if its body is cut. Any other verdict could have rested on the body.
+        if let (Err(error), false) = (&received, reading.verdict == Verdict::Throttled) {
+            reading = Reading { verdict: error.fault.verdict(), ..Reading::default() };
+        }
+        let status = Some(head.status);
+        let reply = received.map(|received| {
+            let rest = (!is_over).then(|| {
+                download.url = redact::url(&self.request.url);
+                Box::new(download)
+            });
+            http::Response::from_parts(head, BodyStream { received, rest })
+        });
+        Ok(Outcome { reply, status, reading, latency, ended: answered })
+    }
+
+    fn outgoing(
+        &self,
+        route: &Route,
+        profile: &Profile,
+        connection: Option<&Connection>,
+        signed: Option<Draft>,
+    ) -> Result<http::Request<Upload>, Error> {
+        let request = &*self.request;
+        let (signed_url, mut headers) = match signed {
+            Some(draft) => (Some(draft.url), draft.headers),
+            None if request.headers.is_empty() => (None, HeaderMap::with_capacity(6)),
+            None => (None, request.headers.clone()),
+        };
+        let url = signed_url.as_ref().unwrap_or(&request.url);
+        if request.decode {
+            add_defaults(&mut headers, profile);
+        }
+        if profile.settings.cookies {
+            self.engine.jar.attach(url, &mut headers);
+        }
+        let upload = request.body.open().map_err(unreadable_body)?;
+        // RFC 9110 8.6: these methods state a length even of nothing, and some servers insist.
+        if http_body::Body::is_end_stream(&upload)
+            && matches!(request.method, Method::POST | Method::PUT | Method::PATCH)
+        {
+            headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
+        }
+        let mut outgoing = http::Request::new(upload);
+        (*outgoing.method_mut(), *outgoing.headers_mut()) = (request.method.clone(), headers);
+        match connection {
+            Some(connection) => connection.address(&route.origin.pool, url, &mut outgoing),
+            None => absolute(url).map(|uri| *outgoing.uri_mut() = uri),
+        }
+        .map_err(|error| Error::invalid(format_args!("the URL cannot be sent: {error}")))?;
+        self.watchers().try_for_each(|watcher| watcher.sending()).map_err(|error| {
+            Error::new(ErrorKind::Fatal, format_args!("not sent: {error}"))
+                .with(|details| details.source = Some(error.into()))
+        })?;
+        Ok(outgoing)
+    }
+
+    /// Reads as much of the body as is wanted before the verdict.
+    async fn receive(
+        &self,
+        download: &mut Download,
+        status: StatusCode,
+        headers: &mut HeaderMap,
+    ) -> Result<bytes::Bytes, SendError> {
+        let is_small = download.length().is_some_and(|length| length <= SMALL_BODY);
+        if self.request.decode {
+            download.decode(headers);
+        }
+        match self.delivery {
+            Delivery::Whole => download.gather(None).await,
+            _ if !status.is_success() => download.gather(Some(SMALL_BODY)).await,
+            // Decoding can make a small body large.
+            Delivery::Forward if is_small => download.gather(Some(SMALL_BODY * 64)).await,
+            Delivery::Forward | Delivery::Stream => Ok(bytes::Bytes::new()),
+        }
+    }
+
+    async fn read(&self, profile: &Profile, reply: Reply<'_>, is_intact: bool) -> Result<Reading, Error> {
+        let is_hop =
+            || self.max_redirects(profile) > 0 && redirect::location(reply.status, reply.headers).is_some();
+        let verdict = match self.engine.hooks.classifier.as_ref().filter(|_| is_intact && !is_hop()) {
+            Some(classifier) => classifier.classify(&self.request.url, reply).await.map_err(|error| {
+                Error::new(ErrorKind::Fatal, "the classifier failed")
+                    .with(|details| details.source = Some(error))
+            })?,
+            None => None,
+        };
+        Ok(match verdict {
+            Some(verdict) => profile.reader.read_as(verdict, &reply, SystemTime::now),
+            None => profile.reader.read(&reply, SystemTime::now),
+        })
+    }
+}
+
+pub(super) fn unreadable_body(error: std::io::Error) -> Error {
+    Error::invalid(format_args!("the request's body cannot be read: {error}"))
+}
+
+fn absolute(url: &Url) -> Result<http::Uri, http::uri::InvalidUri> {
+    url[..Position::AfterQuery].parse()
+}
+
+fn add_defaults(headers: &mut HeaderMap, profile: &Profile) {
+    // A range of a compressed body cannot be decoded by itself.
+    if !headers.contains_key(RANGE) {
+        headers.entry(ACCEPT_ENCODING).or_insert(decode::ACCEPT_ENCODING);
+    }
+    headers.entry(ACCEPT).or_insert(const { HeaderValue::from_static("*/*") });
+    headers.entry(USER_AGENT).or_insert_with(|| profile.settings.user_agent.clone());
+}

@@ -1,0 +1,131 @@
+//! The order of a lane's waiters, and waking the right one.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::Waker;
+
+use paceline_core::budget::{HoldCause, Turn};
+use tokio::time::Instant;
+
+use crate::store::StoreError;
+
+/// A place in the order: higher priority first, then earlier arrival. A retry keeps its place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Rank {
+    priority: Reverse<i32>,
+    arrival: u64,
+}
+
+impl Rank {
+    /// A rank behind every earlier one of that priority, in any lane: a redirect takes its rank along.
+    pub(crate) fn next(priority: i32) -> Self {
+        static ARRIVALS: AtomicU64 = AtomicU64::new(0);
+        Self { priority: Reverse(priority), arrival: ARRIVALS.fetch_add(1, Ordering::Relaxed) }
+    }
+}
+
+struct Entry {
+    weight: u64,
+    waker: Option<Waker>,
+    woken: bool,
+}
+
+impl Entry {
+    fn wake(&mut self) {
+        self.woken = true;
+        if let Some(waker) = self.waker.take() {
+            waker.wake();
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    entries: BTreeMap<Rank, Entry>,
+    weight_by_priority: BTreeMap<Reverse<i32>, u64>,
+    newest_first: bool,
+    /// The head is waiting for one of this lane's requests to end.
+    pub needs_room: bool,
+    /// The lane's standing among the others on its budget. It passes from head to head.
+    pub turn: Turn,
+    /// When the head expects to go.
+    pub head_due: Option<Instant>,
+    /// The hold that the head is sitting out.
+    pub hold: Option<(Instant, HoldCause)>,
+    /// Since when the store has been failing, and how.
+    pub store_down: Option<(Instant, StoreError)>,
+}
+
+impl Queue {
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(super) fn head(&self) -> Option<Rank> {
+        let entry =
+            if self.newest_first { self.entries.last_key_value() } else { self.entries.first_key_value() };
+        entry.map(|(rank, _)| *rank)
+    }
+
+    /// No more than the weight that will go before `rank`.
+    pub(super) fn weight_ahead(&self, rank: Rank) -> u64 {
+        let same_priority = Rank { arrival: u64::MAX, ..rank };
+        let is_last = self.entries.range(rank..=same_priority).next().is_none();
+        let ahead = self
+            .weight_by_priority
+            .range(..=rank.priority)
+            .filter(|(priority, _)| is_last || **priority != rank.priority);
+        ahead.fold(0, |sum, (_, weight)| sum.saturating_add(*weight))
+    }
+
+    pub(super) fn insert(&mut self, rank: Rank, weight: u64) {
+        self.entries.insert(rank, Entry { weight, waker: None, woken: false });
+        let total = self.weight_by_priority.entry(rank.priority).or_default();
+        *total = total.saturating_add(weight);
+    }
+
+    pub(super) fn remove(&mut self, rank: Rank) {
+        let was_head = self.head() == Some(rank);
+        let weight = self.entries.remove(&rank).map_or(0, |entry| entry.weight);
+        match self.weight_by_priority.get_mut(&rank.priority) {
+            Some(total) if *total > weight => *total -= weight,
+            _ => _ = self.weight_by_priority.remove(&rank.priority),
+        }
+        if was_head {
+            self.wake_head();
+        }
+    }
+
+    pub(super) fn serve_newest_first(&mut self, newest_first: bool) {
+        if std::mem::replace(&mut self.newest_first, newest_first) != newest_first {
+            self.wake_head();
+        }
+    }
+
+    /// Whether `rank` has been woken since it last asked. If not, `waker` is kept for when it is.
+    pub(super) fn take_wake(&mut self, rank: Rank, waker: &Waker) -> bool {
+        let Some(entry) = self.entries.get_mut(&rank) else { return true };
+        if !entry.woken && !entry.waker.as_ref().is_some_and(|kept| kept.will_wake(waker)) {
+            entry.waker = Some(waker.clone());
+        }
+        std::mem::take(&mut entry.woken)
+    }
+
+    pub(super) fn wake_head(&mut self) {
+        let entry = if self.newest_first { self.entries.last_entry() } else { self.entries.first_entry() };
+        if let Some(mut entry) = entry {
+            entry.get_mut().wake();
+        }
+    }
+
+    pub(super) fn wake_others(&mut self, rank: Rank) {
+        self.entries.iter_mut().filter(|(other, _)| **other != rank).for_each(|(_, entry)| entry.wake());
+    }
+
+    pub(super) fn on_room(&mut self) {
+        if std::mem::take(&mut self.needs_room) {
+            self.wake_head();
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! An HTTP/1.1 connection.
+//!
+//! It has no task of its own. The request that is using it drives it, so the write follows the permit with
+//! no scheduling in between, and a reply costs one wake-up instead of three.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http_body::{Body, Frame};
+use hyper::client::conn::http1::{Builder, Connection, SendRequest};
+use hyper_util::rt::TokioIo;
+use tokio::time::Instant;
+
+use super::connect::{ForwardProxy, Stream};
+use super::relay::Relay;
+use super::{failure, send_failure};
+use crate::{SendError, Upload};
+
+pub(crate) struct Http1 {
+    sender: SendRequest<Upload>,
+    /// `None` once it has ended.
+    connection: Option<Connection<TokioIo<Stream>, Upload>>,
+    relay: Relay,
+    pub(super) proxy: Option<ForwardProxy>,
+    pub(super) runtime: tokio::runtime::Id,
+    pub(super) idle_since: Instant,
+    pub(super) is_used: bool,
+    pub(super) is_spoilt: bool,
+}
+
+/// A connection's own error is also given to the request or body that it ends.
+fn advance(connection: &mut Option<Connection<TokioIo<Stream>, Upload>>, cx: &mut Context<'_>) {
+    if connection.as_mut().is_some_and(|connection| Pin::new(connection).poll(cx).is_ready()) {
+        *connection = None;
+    }
+}
+
+impl Http1 {
+    pub(super) async fn start(stream: Stream, proxy: Option<ForwardProxy>) -> hyper::Result<Box<Self>> {
+        let (sender, connection) = Builder::new().handshake(TokioIo::new(stream)).await?;
+        Ok(Box::new(Self {
+            sender,
+            connection: Some(connection),
+            relay: Relay::new(),
+            proxy,
+            runtime: tokio::runtime::Handle::current().id(),
+            idle_since: Instant::now(),
+            is_used: false,
+            is_spoilt: false,
+        }))
+    }
+
+    /// Whether it could take a request, as far as the runtime has seen.
+    pub(super) fn is_ready(&mut self) -> bool {
+        if self.relay.is_woken() || !self.sender.is_ready() {
+            self.relay.once(|cx| advance(&mut self.connection, cx));
+        }
+        !self.is_spoilt && self.connection.is_some() && self.sender.is_ready()
+    }
+
+    pub(super) async fn send(
+        &mut self,
+        request: http::Request<Upload>,
+    ) -> Result<http::Response<hyper::body::Incoming>, SendError> {
+        let mut response = pin!(self.sender.try_send_request(request));
+        let (relay, connection) = (&self.relay, &mut self.connection);
+        let mut step = |cx: &mut Context<'_>| {
+            advance(connection, cx);
+            response.as_mut().poll(cx)
+        };
+        poll_fn(|task| relay.drive(task, &mut step)).await.map_err(|error| send_failure(error, self.is_used))
+    }
+
+    pub(super) fn poll_body(
+        &mut self,
+        body: &mut hyper::body::Incoming,
+        task: &Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, SendError>>> {
+        let step = |cx: &mut Context<'_>| {
+            if let Poll::Ready(frame) = Pin::new(&mut *body).poll_frame(cx) {
+                return Poll::Ready(frame);
+            }
+            advance(&mut self.connection, cx);
+            Pin::new(&mut *body).poll_frame(cx)
+        };
+        self.relay.drive(task, step).map_err(|error| failure(error, false))
+    }
+}
