@@ -31,7 +31,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<Exit> {
     let values = match args.url.as_deref().map(read_url).transpose()? {
         Some(url) => {
             let host = url.host_str().unwrap_or_default().trim_end_matches('.');
-            let preset = Service::for_host(host).into_iter().find(|preset| preset.covers(url.path()));
+            let preset = Service::find(host, url.path());
             config.explain(Some((host, url.port())), preset)
         }
         None => config.explain(None, None),
@@ -41,7 +41,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<Exit> {
     Ok(Exit::Done)
 }
 
-fn read_url(text: &str) -> anyhow::Result<Url> {
+pub(crate) fn read_url(text: &str) -> anyhow::Result<Url> {
     let whole = if text.contains("://") { text.to_owned() } else { format!("https://{text}") };
     whole.parse().context("give a URL or a host, such as api.example.org")
 }

@@ -3,8 +3,11 @@
 mod completions;
 mod config;
 mod exit;
+mod explain;
 mod flags;
 mod logging;
+mod saved_response;
+mod services;
 
 use std::ffi::OsString;
 
@@ -26,6 +29,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Config(config::Args),
+    Explain(explain::Args),
+    Services(services::Args),
     Completions(completions::Args),
 }
 
@@ -33,6 +38,8 @@ impl Command {
     fn run(self) -> anyhow::Result<Exit> {
         match self {
             Self::Config(args) => config::run(args),
+            Self::Explain(args) => explain::run(args),
+            Self::Services(args) => services::run(args),
             Self::Completions(args) => completions::run(args),
         }
     }

@@ -14,8 +14,7 @@ include!(concat!(env!("OUT_DIR"), "/services.rs"));
 ///
 /// ```
 /// # use paceline_core::service::Service;
-/// let presets = Service::for_host("pubchem.ncbi.nlm.nih.gov");
-/// let preset = presets.into_iter().find(|preset| preset.covers("/rest/pug/compound")).unwrap();
+/// let preset = Service::find("pubchem.ncbi.nlm.nih.gov", "/rest/pug/compound").unwrap();
 /// assert_eq!(preset.settings()["rate"].as_str(), Some("5/s"));
 /// ```
 pub struct Service {
@@ -72,6 +71,11 @@ impl Service {
             Reverse((service.hosts.contains(&host), service.paths.iter().map(|path| path.len()).max()))
         });
         found
+    }
+
+    /// The most specific preset for a path on a lower-case host.
+    pub fn find(host: &str, path: &str) -> Option<&'static Self> {
+        Self::for_host(host).into_iter().find(|service| service.covers(path))
     }
 
     fn lives_on(&self, host: &str) -> bool {

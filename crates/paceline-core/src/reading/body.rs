@@ -10,7 +10,12 @@ use serde_json::value::RawValue;
 
 /// A JSON pointer (RFC 6901) in which `*` stands for every item of an array or object.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Pointer(Vec<String>);
+pub(super) struct Pointer {
+    steps: Vec<String>,
+    /// Keys, in their quotes, that a body must contain for the pointer to reach anything. Searching
+    /// for them is many times faster than parsing.
+    telltales: Vec<String>,
+}
 
 impl FromStr for Pointer {
     type Err = String;
@@ -19,7 +24,11 @@ impl FromStr for Pointer {
         let steps = text
             .strip_prefix('/')
             .ok_or_else(|| format!("{text:?} is not a JSON pointer: write it like \"/error/code\""))?;
-        Ok(Self(steps.split('/').map(|step| step.replace("~1", "/").replace("~0", "~")).collect()))
+        let steps: Vec<_> = steps.split('/').map(|step| step.replace("~1", "/").replace("~0", "~")).collect();
+        // Digits may be an index, and an encoder may escape anything else.
+        let is_word = |step: &&String| step.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
+        let telltales = steps.iter().filter(is_word).map(|key| format!("\"{key}\"")).collect();
+        Ok(Self { steps, telltales })
     }
 }
 
@@ -51,8 +60,9 @@ impl<'a> Body<'a> {
 
     /// Offers each value that the pointer reaches to `visit`, until that returns true.
     pub(super) fn any(&self, pointer: &Pointer, visit: &mut dyn FnMut(&Value) -> bool) -> bool {
-        let Some((first, rest)) = pointer.0.split_first() else { return false };
-        if self.json.get().is_none() && !pointer.0.iter().all(|step| self.may_have(step)) {
+        let Some((first, rest)) = pointer.steps.split_first() else { return false };
+        let is_missing = |key: &String| memmem::find(self.bytes, key.as_bytes()).is_none();
+        if self.json.get().is_none() && pointer.telltales.iter().any(is_missing) {
             return false;
         }
         let json = self.json.get_or_init(|| split(self.bytes));
@@ -60,13 +70,6 @@ impl<'a> Body<'a> {
             "*" => json.values().any(|item| descend(item.value(), rest, visit)),
             key => json.get(key).is_some_and(|item| descend(item.value(), rest, visit)),
         }
-    }
-
-    /// Searching for a key is many times faster than parsing. Only plain words are searched for,
-    /// since an encoder may escape anything else.
-    fn may_have(&self, step: &str) -> bool {
-        let is_word = step.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
-        !is_word || memmem::find(self.bytes, step.as_bytes()).is_some()
     }
 }
 
