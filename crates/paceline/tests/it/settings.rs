@@ -135,6 +135,7 @@ fn values_are_read_alike_as_text_and_as_themselves() {
     assert_eq!(given("timeout", None::<Duration>).timeout, None);
     assert_eq!(given("timeout", "None").timeout, None);
     assert_eq!(given("max_body", "10MB").max_body, 10_000_000);
+    assert_eq!(given("user_agent", "Zürich lab").user_agent.as_bytes(), "Zürich lab".as_bytes());
     assert_eq!(given("max_body", "1.5 KiB").max_body, 1536);
     assert_eq!(given("rate", ["5/s", "100 per minute"]).rate.to_string(), "5/s, 100/min");
     assert_eq!(given("split_by_path", "/a, /b").split_by_path, ["/a", "/b"]);
