@@ -32,6 +32,6 @@ pub(crate) fn after(error: &anyhow::Error, status: Exit) -> Exit {
             line = format!("{line}: {cause}");
         }
     }
-    logging::line(&line.replace(char::is_control, " "));
+    logging::line(&logging::one_line(&line));
     status
 }

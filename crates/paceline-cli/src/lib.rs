@@ -5,6 +5,7 @@ mod config;
 mod exit;
 mod explain;
 mod flags;
+mod get;
 mod logging;
 mod saved_response;
 mod services;
@@ -28,6 +29,7 @@ struct Cli {
 /// Each has a module, with its `Args` and a `run` whose error means bad usage, settings or input.
 #[derive(Subcommand)]
 enum Command {
+    Get(get::Args),
     Config(config::Args),
     Explain(explain::Args),
     Services(services::Args),
@@ -37,6 +39,7 @@ enum Command {
 impl Command {
     fn run(self) -> anyhow::Result<Exit> {
         match self {
+            Self::Get(args) => get::run(args),
             Self::Config(args) => config::run(args),
             Self::Explain(args) => explain::run(args),
             Self::Services(args) => services::run(args),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::{self, format};
 use tracing_subscriber::prelude::*;
 
 /// Runs the function that it is given, which writes to standard error.
@@ -30,7 +31,13 @@ pub(crate) fn start(verbosity: &Verbosity) {
         Verbosity { verbose: true, .. } => LevelFilter::DEBUG,
         Verbosity { .. } => LevelFilter::WARN,
     };
-    let lines = tracing_subscriber::fmt::layer().without_time().with_target(false).with_writer(|| Stderr);
+    // An event's other fields repeat its message, for programs to read.
+    let fields = format::debug_fn(|writer, field, value| match field.name() {
+        "message" => writer.write_str(&one_line(&format!("{value:?}"))),
+        "error" => write!(writer, ": {}", one_line(&format!("{value:?}"))),
+        _ => Ok(()),
+    });
+    let lines = fmt::layer().without_time().with_target(false).fmt_fields(fields).with_writer(|| Stderr);
     // Other crates' events are left out, since they do not hide secrets.
     let ours = Targets::new().with_target("paceline", level);
     // A program that embeds the command keeps the subscriber that it has.
@@ -41,6 +48,11 @@ pub(crate) fn start(verbosity: &Verbosity) {
 #[allow(dead_code)]
 pub(crate) fn is_quiet() -> bool {
     LevelFilter::current() < LevelFilter::WARN
+}
+
+/// Text from a server or a file must not start a line of its own, or drive the terminal.
+pub(crate) fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
 }
 
 /// Writes a line to standard error. Unlike `eprintln!`, it does not panic if nobody is reading.

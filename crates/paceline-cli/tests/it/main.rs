@@ -3,3 +3,6 @@
 mod command;
 mod config;
 mod explain;
+mod get;
+mod network;
+mod relay;

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use tokio_rustls::client::TlsStream;
 use tower_service::Service;
 
 use super::proxy::{Proxies, Proxy};
-use super::tls::{Peer, Tls};
+use super::tls::{self, Peer, Tls};
 use crate::settings::{Settings, SettingsError};
 
 /// RFC 8305's delay before the next address is tried beside the first.
@@ -90,7 +90,7 @@ impl Connector {
         }
         let stream = self.tls.handshake(stream, origin, Peer::Origin).await?;
         let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-        Ok(Connected { stream: Stream::Tls(stream.into()), http2, forward_proxy })
+        Ok(Connected { stream: Stream::tls(stream), http2, forward_proxy })
     }
 
     async fn through(
@@ -102,7 +102,7 @@ impl Connector {
         let address = proxy.address();
         let mut stream = self.dial(&address).await?;
         if address.scheme() == Some(&Scheme::HTTPS) {
-            stream = Stream::Tls(self.tls.handshake(stream, &address, Peer::Proxy).await?.into());
+            stream = Stream::tls(self.tls.handshake(stream, &address, Peer::Proxy).await?);
         }
         if proxy.is_socks() {
             Ok((proxy.socks(stream, origin).await?, None))
@@ -169,25 +169,46 @@ impl ConnectError {
 /// A connection's bytes. TLS runs over another `Stream`, since a proxy may speak TLS too.
 pub(crate) enum Stream {
     Tcp(TcpStream),
-    Tls(Box<TlsStream<Stream>>),
+    Tls(Box<TlsStream<Stream>>, LateRefusal),
+}
+
+/// Keeps a server's refusal of our certificate, which h2 would turn into mere text.
+type LateRefusal = Arc<OnceLock<ConnectError>>;
+
+impl Stream {
+    fn tls(stream: TlsStream<Self>) -> Self {
+        Self::Tls(stream.into(), LateRefusal::default())
+    }
+
+    /// Filled once a read has met a [`tls::refusal`].
+    pub(super) fn late_refusal(&self) -> LateRefusal {
+        if let Self::Tls(_, refusal) = self { refusal.clone() } else { LateRefusal::default() }
+    }
 }
 
 macro_rules! on_either {
     ($stream:ident.$method:ident($($argument:expr),*)) => {
         match $stream.get_mut() {
             Stream::Tcp(inner) => Pin::new(inner).$method($($argument),*),
-            Stream::Tls(inner) => Pin::new(inner).$method($($argument),*),
+            Stream::Tls(inner, _) => Pin::new(inner).$method($($argument),*),
         }
     };
 }
 
 impl AsyncRead for Stream {
     fn poll_read(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        on_either!(self.poll_read(cx, buffer))
+        let this = self.as_mut();
+        let read = on_either!(this.poll_read(cx, buffer));
+        if let (Poll::Ready(Err(error)), Self::Tls(_, late)) = (&read, &*self)
+            && let Some(refusal) = tls::refusal(error)
+        {
+            late.get_or_init(|| refusal);
+        }
+        read
     }
 }
 

@@ -41,6 +41,7 @@ impl Http2 {
     pub(super) async fn start(stream: Stream) -> Result<Arc<Self>, SendError> {
         let mut builder = Builder::new(TokioExecutor::new());
         builder.initial_max_send_streams(0).max_header_list_size(256 * 1024);
+        let refusal = stream.late_refusal();
         let (sender, connection) = builder
             .handshake(TokioIo::new(stream))
             .await
@@ -65,9 +66,7 @@ impl Http2 {
         };
         while this.free_streams() == 0 {
             if driver.is_finished() {
-                let refusal =
-                    driver.await.ok().and_then(Result::err).and_then(|error| super::tls::refusal(&error));
-                return Err(refusal.map_or_else(
+                return Err(refusal.get().cloned().map_or_else(
                     || SendError::new(Fault::Connect, "the server closed its HTTP/2 connection at once"),
                     Into::into,
                 ));

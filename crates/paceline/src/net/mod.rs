@@ -55,8 +55,9 @@ fn failure(error: hyper::Error, was_idle: bool) -> SendError {
 
 /// Like [`failure`], for a request that hyper may hand back unwritten.
 fn send_failure<T>(error: hyper::client::conn::TrySendError<T>, was_idle: bool) -> SendError {
-    match error.message() {
-        Some(_) => SendError::new(Fault::Unprocessed, error.into_error()),
-        None => failure(error.into_error(), was_idle),
+    let (is_unwritten, error) = (error.message().is_some(), error.into_error());
+    if is_unwritten && tls::refusal(&error).is_none() {
+        return SendError::new(Fault::Unprocessed, error);
     }
+    failure(error, was_idle)
 }

@@ -125,7 +125,8 @@ pub(super) fn header_name(value: &Value) -> Read<HeaderName> {
 }
 
 pub(super) fn header_value(value: &Value) -> Read<HeaderValue> {
-    HeaderValue::from_bytes(text(value)?.as_bytes()).map_err(|_| "must be one line, with no control characters".into())
+    HeaderValue::from_bytes(text(value)?.as_bytes())
+        .map_err(|_| "must be one line, with no control characters".into())
 }
 
 pub(super) fn share(value: &Value) -> Read<Share> {

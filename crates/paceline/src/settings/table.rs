@@ -170,7 +170,7 @@ settings! {
     set max_redirects: u32 = "10", Count, read::count::<_, 0>,
         "Most redirects to follow; 0 returns the 3xx response.";
     set max_body: u64 = "1GiB", Size, read::size,
-        "Largest decoded body to hold in memory.";
+        "Largest body to hold in memory or to decompress.";
     set max_queue: usize = "1000000", Count, read::count::<_, 1>,
         "Most requests that may wait for a budget; more are refused.";
     set user_agent: HeaderValue = concat!("paceline/", env!("CARGO_PKG_VERSION")), Text, read::header_value,
