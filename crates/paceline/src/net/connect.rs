@@ -1,23 +1,18 @@
 //! Opens a connection to an origin: TCP, any proxy, then TLS.
 
 use std::error::Error;
-use std::io::{self, IoSlice};
-use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll};
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::uri::Scheme;
 use http::{HeaderValue, Uri};
 use hyper_util::client::legacy::connect::HttpConnector;
 use paceline_core::duration;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
-use tokio_rustls::client::TlsStream;
 use tower_service::Service;
 
 use super::proxy::{Proxies, Proxy};
-use super::tls::{self, Peer, Tls};
+use super::stream::Stream;
+use super::tls::{Peer, Tls};
 use crate::settings::{Settings, SettingsError};
 
 /// RFC 8305's delay before the next address is tried beside the first.
@@ -163,77 +158,5 @@ impl ConnectError {
     /// Whether trying again cannot help, as with a bad certificate or a proxy's refusal.
     pub(crate) fn is_permanent(&self) -> bool {
         self.kind == Kind::Permanent
-    }
-}
-
-/// A connection's bytes. TLS runs over another `Stream`, since a proxy may speak TLS too.
-pub(crate) enum Stream {
-    Tcp(TcpStream),
-    Tls(Box<TlsStream<Stream>>, LateRefusal),
-}
-
-/// Keeps a server's refusal of our certificate, which h2 would turn into mere text.
-type LateRefusal = Arc<OnceLock<ConnectError>>;
-
-impl Stream {
-    fn tls(stream: TlsStream<Self>) -> Self {
-        Self::Tls(stream.into(), LateRefusal::default())
-    }
-
-    /// Filled once a read has met a [`tls::refusal`].
-    pub(super) fn late_refusal(&self) -> LateRefusal {
-        if let Self::Tls(_, refusal) = self { refusal.clone() } else { LateRefusal::default() }
-    }
-}
-
-macro_rules! on_either {
-    ($stream:ident.$method:ident($($argument:expr),*)) => {
-        match $stream.get_mut() {
-            Stream::Tcp(inner) => Pin::new(inner).$method($($argument),*),
-            Stream::Tls(inner, _) => Pin::new(inner).$method($($argument),*),
-        }
-    };
-}
-
-impl AsyncRead for Stream {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let this = self.as_mut();
-        let read = on_either!(this.poll_read(cx, buffer));
-        if let (Poll::Ready(Err(error)), Self::Tls(_, late)) = (&read, &*self)
-            && let Some(refusal) = tls::refusal(error)
-        {
-            late.get_or_init(|| refusal);
-        }
-        read
-    }
-}
-
-impl AsyncWrite for Stream {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        on_either!(self.poll_write(cx, bytes))
-    }
-
-    fn poll_write_vectored(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        on_either!(self.poll_write_vectored(cx, slices))
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        on_either!(self.poll_flush(cx))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        on_either!(self.poll_shutdown(cx))
     }
 }

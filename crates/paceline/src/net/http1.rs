@@ -13,8 +13,9 @@ use hyper::client::conn::http1::{Builder, Connection, SendRequest};
 use hyper_util::rt::TokioIo;
 use tokio::time::Instant;
 
-use super::connect::{ForwardProxy, Stream};
+use super::connect::ForwardProxy;
 use super::relay::Relay;
+use super::stream::Stream;
 use super::{failure, send_failure};
 use crate::{SendError, Upload};
 

@@ -16,7 +16,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::connect::Stream;
+use super::stream::Stream;
 use super::{Pool, send_failure};
 use crate::{Fault, SendError, Upload};
 

@@ -8,6 +8,7 @@ mod incoming;
 mod pool;
 pub(crate) mod proxy;
 mod relay;
+mod stream;
 mod tls;
 
 use std::error::Error;

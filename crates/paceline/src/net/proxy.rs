@@ -15,7 +15,8 @@ use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
 use tower_service::Service;
 
-use super::connect::{ConnectError, Stream, bare_host, describe};
+use super::connect::{ConnectError, bare_host, describe};
+use super::stream::Stream;
 use crate::settings::{ProxySetting, Settings, SettingsError};
 
 const SOCKS_PORT: u16 = 1080;

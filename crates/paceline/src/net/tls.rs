@@ -18,7 +18,8 @@ use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::connect::{ConnectError, Stream, bare_host};
+use super::connect::{ConnectError, bare_host};
+use super::stream::Stream;
 use crate::settings::Settings;
 
 /// Held weakly, so that a client built after the last one has gone reads renewed certificates.
