@@ -96,10 +96,11 @@ impl Breaker {
         self.successes
     }
 
-    /// Whether the next probe should be the newest request instead of the oldest. Taking turns gets past
-    /// a run of requests that fail for reasons of their own.
-    pub fn prefers_newest(&self) -> bool {
-        self.is_open() && self.probes % 2 == 1
+    /// How far back in the queue the next probe should be taken from, as a share of its length; `None` when
+    /// no probe is needed. Sampling the whole queue gets past a run of requests that fail for their own reasons.
+    pub fn probe_position(&self) -> Option<f64> {
+        const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
+        self.is_open().then(|| (self.probes as f64 * GOLDEN_RATIO).fract())
     }
 
     /// Whether a request may go at `now`.
@@ -152,10 +153,9 @@ impl Breaker {
         if self.failures < FAILURES_TO_OPEN {
             return;
         }
-        if self.is_open() {
-            self.probes += 1;
-        } else {
-            (self.generation, self.probes) = (self.generation + 1, 0);
+        self.probes += 1;
+        if !self.is_open() {
+            self.generation += 1;
         }
         let longest = if health == Health::Erring { LONGEST_PAUSE_AFTER_ERRORS } else { LONGEST_PAUSE };
         // Recovery is noticed within a quarter of the outage's length.

@@ -59,14 +59,16 @@ pub enum GiveUp {
 pub struct Retries {
     used: u32,
     waited: Duration,
+    /// The part of `waited` that the queue has still to do.
+    owed: Duration,
 }
 
 impl Retries {
     /// The longest hold or outage that the request will still sit out.
     pub fn patience(&self, policy: &RetryPolicy) -> Duration {
-        policy
-            .max_elapsed
-            .map_or(policy.max_backoff, |most| most.saturating_sub(self.waited).min(policy.max_backoff))
+        policy.max_elapsed.map_or(policy.max_backoff, |most| {
+            most.saturating_sub(self.waited - self.owed).min(policy.max_backoff)
+        })
     }
 
     /// How long to sleep before queueing again. `chance` is a random number from 0 up to 1.
@@ -92,7 +94,8 @@ impl Retries {
         }
         self.used += u32::from(!setback.free);
         self.waited = self.waited.saturating_add(wait);
-        Ok(if setback.held { Duration::ZERO } else { wait })
+        self.owed = if setback.held { wait } else { Duration::ZERO };
+        Ok(wait - self.owed)
     }
 
     /// From a half to the whole of `backoff × 2^retries`, which is capped at `max_backoff`.

@@ -64,8 +64,10 @@ impl<'a> Budget<'a> {
             return Ok(Admission::Wait(self.join_line(now, ask, &obstacles, wait)));
         }
         let turn = ask.turn.unwrap_or_default();
-        // A sender that was not kept waiting is not late, so it has nothing to catch up.
-        let late = !ask.bypass && (turn.has_waited() || obstacles.interval < nanos(CATCH_UP) as f64);
+        // Only a sender that was kept waiting is late, or at a high rate, those who were behind it.
+        let follows = obstacles.interval < nanos(CATCH_UP) as f64
+            && (ask.limits.burst() == 1 || obstacles.pace >= now - CATCH_UP);
+        let late = !ask.bypass && (turn.has_waited() || follows);
         let at = if late { obstacles.pace.max(obstacles.hold.0).max(now - CATCH_UP) } else { now };
         self.withdraw(&turn);
         self.count(at, ask.limits, ask.cost, obstacles.hold.0);

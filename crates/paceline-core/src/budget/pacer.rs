@@ -72,14 +72,10 @@ impl Bucket {
 
     pub(super) fn take(&mut self, at: Moment, weight: u64) {
         let missing = self.missing_at(at);
-        // The server's bucket starts to refill only when it has counted the first request of a burst.
-        // A bucket that refills within the margin would be stalled by the whole of it.
-        let margin = if missing > 0.0 {
-            0
-        } else {
-            nanos(MARGIN).min((self.size as f64 * self.interval / 2.0) as u64)
-        };
-        self.refills_from = self.refills_from.max(at.plus_nanos(margin));
+        // A full bucket starts to refill only when the server has counted the first request of a burst, so
+        // ours may not be full again before that. A small bucket would be stalled by the whole margin.
+        let margin = (nanos(MARGIN) as f64).min(self.size as f64 * self.interval / 2.0);
+        self.refills_from = self.refills_from.max(at.plus_nanos((margin - missing * self.interval) as u64));
         self.missing = (missing + weight as f64).min(self.size as f64);
     }
 

@@ -107,7 +107,7 @@ impl<'a> Preparation for Approach<'a, '_> {
         }
     }
 
-    fn prefers_newest(&self) -> bool {
-        self.origin.health.prefers_newest()
+    fn probe_position(&self) -> Option<f64> {
+        self.origin.health.probe_position()
     }
 }

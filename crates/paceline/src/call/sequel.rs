@@ -237,8 +237,8 @@ impl Call<'_> {
             time_left: self.deadline.map(|deadline| deadline - now),
         };
         past.throttles += u32::from(is_throttle);
-        // At the front of the queue, a request that fails for its own reasons would be the only one tried.
-        if standing.was_probe || (is_throttle && past.throttles > 1) {
+        // At the front of the queue, a request that is refused for its own reasons would be the only one tried.
+        if is_throttle && past.throttles > 1 {
             self.rank = Rank::next(self.request.priority);
         }
         let wait = match past.retries.next(&profile.retry, &setback, fastrand::f64()) {

@@ -41,7 +41,6 @@ impl Default for Health {
 pub(crate) struct Standing {
     pub successes: u64,
     pub is_outage: bool,
-    pub was_probe: bool,
 }
 
 impl Health {
@@ -60,8 +59,8 @@ impl Health {
         self.state.lock().breaker.is_open()
     }
 
-    pub(crate) fn prefers_newest(&self) -> bool {
-        self.state.lock().breaker.prefers_newest()
+    pub(crate) fn probe_position(&self) -> Option<f64> {
+        self.state.lock().breaker.probe_position()
     }
 
     /// Whether the breaker would let a request go. If not, this first waits until that may have changed.
@@ -115,11 +114,8 @@ impl Health {
             state.retries.deposit();
         }
         let was_probe = pass.is_some_and(|pass| pass.is_probe());
-        let standing = Standing {
-            successes: state.breaker.successes(),
-            is_outage: state.breaker.is_outage(),
-            was_probe,
-        };
+        let standing =
+            Standing { successes: state.breaker.successes(), is_outage: state.breaker.is_outage() };
         drop(state);
         if was_probe {
             self.probe_ended.notify_waiters();

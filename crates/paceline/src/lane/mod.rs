@@ -58,9 +58,9 @@ pub(crate) trait Preparation {
     /// Says that up to `waiting` sends will follow, the first after `wait` and then `interval` apart.
     fn expect(&self, _waiting: usize, _wait: Duration, _interval: Duration) {}
 
-    /// Whether the newest waiter should go before the oldest for now.
-    fn prefers_newest(&self) -> bool {
-        false
+    /// Where in the queue the next to go should be taken from, if not from the front.
+    fn probe_position(&self) -> Option<f64> {
+        None
     }
 }
 

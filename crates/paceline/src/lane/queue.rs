@@ -44,7 +44,8 @@ impl Entry {
 pub(super) struct Queue {
     entries: BTreeMap<Rank, Entry>,
     weight_by_priority: BTreeMap<Reverse<i32>, u64>,
-    newest_first: bool,
+    /// While a breaker is open: where in the queue its next probe was drawn from, and who that is.
+    probe: Option<(f64, Rank)>,
     /// The head is waiting for one of this lane's requests to end.
     pub needs_room: bool,
     /// The lane's standing among the others on its budget. It passes from head to head.
@@ -63,9 +64,8 @@ impl Queue {
     }
 
     pub(super) fn head(&self) -> Option<Rank> {
-        let entry =
-            if self.newest_first { self.entries.last_key_value() } else { self.entries.first_key_value() };
-        entry.map(|(rank, _)| *rank)
+        let probe = self.probe.map(|(_, rank)| rank).filter(|rank| self.entries.contains_key(rank));
+        probe.or_else(|| self.entries.keys().next().copied())
     }
 
     /// No more than the weight that will go before `rank`.
@@ -97,8 +97,12 @@ impl Queue {
         }
     }
 
-    pub(super) fn serve_newest_first(&mut self, newest_first: bool) {
-        if std::mem::replace(&mut self.newest_first, newest_first) != newest_first {
+    /// Makes the waiter at `position`, a share of the queue's length, the head; or with `None`, the first.
+    pub(super) fn draw_probe(&mut self, position: Option<f64>) {
+        if self.probe.map(|(position, _)| position) != position {
+            let rank_at =
+                |position: f64| self.entries.keys().nth((position * self.len() as f64) as usize).copied();
+            self.probe = position.and_then(|position| Some((position, rank_at(position)?)));
             self.wake_head();
         }
     }
@@ -113,9 +117,8 @@ impl Queue {
     }
 
     pub(super) fn wake_head(&mut self) {
-        let entry = if self.newest_first { self.entries.last_entry() } else { self.entries.first_entry() };
-        if let Some(mut entry) = entry {
-            entry.get_mut().wake();
+        if let Some(entry) = self.head().and_then(|rank| self.entries.get_mut(&rank)) {
+            entry.wake();
         }
     }
 

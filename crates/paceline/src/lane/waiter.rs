@@ -107,10 +107,10 @@ impl<'a> Waiter<'a> {
         let Claim { site, cost, bypass, tracked, patience, .. } = *self.claim;
         let limits = site.profile().limits.clone();
         limits.check(cost).map_err(|error| Blocked::Other(Error::invalid(error)))?;
-        let newest_first = preparation.prefers_newest();
+        let probe_position = preparation.probe_position();
         let turn = {
             let mut queue = self.lane.queue.lock();
-            queue.serve_newest_first(newest_first);
+            queue.draw_probe(probe_position);
             if queue.head() != Some(self.rank) {
                 return Ok(None);
             }

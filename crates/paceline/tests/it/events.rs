@@ -63,10 +63,14 @@ fn everything_in(error: &Error) -> String {
 async fn each_retry_and_each_hold_is_one_warning() {
     let (log, _guard) = Log::start();
     let hold = Say::wait("20").after(0.35);
-    let server = Pretend::script([hold.clone(), hold.clone(), hold, Say::ok(), Say::status(500), Say::status(502)]);
+    let server =
+        Pretend::script([hold.clone(), hold.clone(), hold, Say::ok(), Say::status(500), Say::status(502)]);
     get_all(&server.client("10/s"), 30).await;
     let warnings = log.lines(Level::WARN);
-    assert!(warnings.len() == 3 && warnings[0].contains("on hold for 20s") && warnings[1].contains("500"), "{warnings:?}");
+    assert!(
+        warnings.len() == 3 && warnings[0].contains("on hold for 20s") && warnings[1].contains("500"),
+        "{warnings:?}"
+    );
     let debug = log.lines(Level::DEBUG);
     assert_eq!(debug.iter().filter(|line| line.contains("GET http://a.invalid/")).count(), 35);
     assert!(debug.iter().any(|line| line.contains("delayed")));
@@ -87,9 +91,16 @@ async fn no_failure_shows_a_secret() {
         echoing(Answer::ok()),
     ]);
     let servers: Vec<_> = answers.map(|answer| Server::builder().always(answer).start()).collect();
-    let bases = servers.iter().map(|server| server.url("/")).chain([dead_url("/"), "http://[bad/".into(), "nothing".into()]);
+    let bases = servers.iter().map(|server| server.url("/")).chain([
+        dead_url("/"),
+        "http://[bad/".into(),
+        "nothing".into(),
+    ]);
     for base in bases {
-        let request = client.get(format!("{base}?key={MARKER}&{MARKER}#{MARKER}").replace("://", &format!("://{MARKER}:{MARKER}@")));
+        let request = client.get(
+            format!("{base}?key={MARKER}&{MARKER}#{MARKER}")
+                .replace("://", &format!("://{MARKER}:{MARKER}@")),
+        );
         let shown = format!("{request:?} {client:?}");
         let error = request.send().await.and_then(|response| response.json::<u8>()).unwrap_err();
         assert!(!(shown + &everything_in(&error)).contains(MARKER), "{}", everything_in(&error));
@@ -101,7 +112,14 @@ async fn no_failure_shows_a_secret() {
 #[tokio::test]
 async fn warnings_leave_out_the_path() {
     let (log, _guard) = Log::start();
-    unpaced().max_retries(1).build().unwrap().get(dead_url(&format!("/bot{MARKER}/send"))).send().await.unwrap_err();
+    unpaced()
+        .max_retries(1)
+        .build()
+        .unwrap()
+        .get(dead_url(&format!("/bot{MARKER}/send")))
+        .send()
+        .await
+        .unwrap_err();
     let warnings = log.lines(Level::WARN);
     assert!(warnings.len() == 1 && !warnings[0].contains(MARKER), "{warnings:?}");
 }

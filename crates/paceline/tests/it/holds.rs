@@ -96,7 +96,8 @@ async fn a_wait_past_the_deadline_fails_at_once_and_carries_the_wait() {
 
 #[tokio::test(start_paused = true)]
 async fn the_stated_pace_holds_whatever_the_header_does() {
-    let server = Pretend::script([Say::wait("0"), Say::status(429), Say::wait("soon"), Say::ok(), Say::wait("1")]);
+    let server =
+        Pretend::script([Say::wait("0"), Say::status(429), Say::wait("soon"), Say::ok(), Say::wait("1")]);
     get_all(&server.client("5/s"), 20).await;
     assert_eq!(server.count(), 24);
     assert!(server.most_in_any(1.0) <= 5);

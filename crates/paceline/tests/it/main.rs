@@ -1,6 +1,15 @@
 //! Tests of the library, through its public interface.
 
+mod costs;
 mod decoding;
+mod events;
+mod holds;
+mod pacing;
+mod pretend;
+mod redirects;
 mod requests;
+mod retries;
 mod settings;
+mod sockets;
 mod support;
+mod waiting;

@@ -40,7 +40,10 @@ pub(crate) struct Say {
 
 impl Say {
     pub(crate) fn status(status: u16) -> Self {
-        Self { response: Ok(http::Response::builder().status(status).body(Bytes::new()).unwrap()), delay: Duration::ZERO }
+        Self {
+            response: Ok(http::Response::builder().status(status).body(Bytes::new()).unwrap()),
+            delay: Duration::ZERO,
+        }
     }
 
     pub(crate) fn ok() -> Self {
@@ -60,7 +63,7 @@ impl Say {
     }
 
     pub(crate) fn header(mut self, name: &'static str, value: &str) -> Self {
-        self.response.as_mut().unwrap().headers_mut().append(name, value.parse().unwrap());
+        self.response.as_mut().unwrap().headers_mut().append(name, value.as_bytes().try_into().unwrap());
         self
     }
 
@@ -132,7 +135,7 @@ impl Pretend {
     }
 
     pub(crate) fn between(&self, from: f64, to: f64) -> usize {
-        self.times().iter().filter(|at| (secs(from)..secs(to)).contains(at)).count()
+        self.times().iter().filter(|at| (secs(from)..secs(to)).contains(*at)).count()
     }
 
     pub(crate) fn most_in_any(&self, seconds: f64) -> usize {
@@ -145,7 +148,10 @@ impl Pretend {
 }
 
 impl Sender for Pretend {
-    fn send(&self, request: http::Request<Upload>) -> BoxFuture<'_, Result<http::Response<SenderBody>, SendError>> {
+    fn send(
+        &self,
+        request: http::Request<Upload>,
+    ) -> BoxFuture<'_, Result<http::Response<SenderBody>, SendError>> {
         let (head, upload) = request.into_parts();
         let seen = Seen { index: self.count(), at: self.now(), head };
         let say = (self.answer)(&seen);

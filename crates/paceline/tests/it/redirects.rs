@@ -10,7 +10,8 @@ fn redirect(status: u16, to: &str) -> Say {
 
 #[tokio::test(start_paused = true)]
 async fn every_hop_spends_budget() {
-    let server = Pretend::new(|seen| if seen.path() == "/moved" { Say::ok() } else { redirect(302, "/moved") });
+    let server =
+        Pretend::new(|seen| if seen.path() == "/moved" { Say::ok() } else { redirect(302, "/moved") });
     get_all(&server.client("5/s"), 20).await;
     assert_eq!((server.count(), server.most_in_any(1.0)), (40, 5));
     assert!(7.8 / server.last() > 0.97);
@@ -33,7 +34,8 @@ async fn only_harmless_headers_follow_to_another_origin_and_none_come_back() {
         Ok(())
     };
     let client = server.builder().rate("off").header("x-odd-name", "secret").signer(signer).build().unwrap();
-    let request = client.get(URL).bearer_auth("secret").header("cookie", "a=secret").header("accept-language", "de");
+    let request =
+        client.get(URL).bearer_auth("secret").header("cookie", "a=secret").header("accept-language", "de");
     assert_eq!(request.send().await.unwrap().url().as_str(), URL);
     for (seen, trusted) in server.seen().iter().zip([true, true, false, false]) {
         for name in ["x-odd-name", "authorization", "cookie", "x-signature"] {
@@ -45,21 +47,34 @@ async fn only_harmless_headers_follow_to_another_origin_and_none_come_back() {
 
 #[tokio::test(start_paused = true)]
 async fn the_method_changes_as_the_status_says() {
-    for (status, first, second) in [(302, Method::POST, Method::GET), (302, Method::PUT, Method::PUT), (303, Method::PUT, Method::GET), (307, Method::POST, Method::POST)] {
+    for (status, first, second) in [
+        (302, Method::POST, Method::GET),
+        (302, Method::PUT, Method::PUT),
+        (303, Method::PUT, Method::GET),
+        (307, Method::POST, Method::POST),
+    ] {
         let server = Pretend::script([redirect(status, "/next")]);
         server.client("off").request(first, URL).json(&1).send().await.unwrap();
         let head = &server.seen()[1].head;
-        assert_eq!((&head.method, head.headers.contains_key("content-type")), (&second, second != Method::GET));
+        assert_eq!(
+            (&head.method, head.headers.contains_key("content-type")),
+            (&second, second != Method::GET)
+        );
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_redirect_that_cannot_be_followed_is_an_error() {
     let stream = || Body::stream(futures_util::stream::iter([Ok::<_, std::io::Error>("once")]));
-    for (to, body, arrivals) in [("/again", Body::default(), 11), ("file:///etc/passwd", Body::default(), 1), ("/again", stream(), 1)] {
+    for (to, body, arrivals) in
+        [("/again", Body::default(), 11), ("file:///etc/passwd", Body::default(), 1), ("/again", stream(), 1)]
+    {
         let server = Pretend::always(redirect(307, to));
         let error = server.client("off").put(URL).body(body).send().await.unwrap_err();
-        assert_eq!((error.kind(), error.status().unwrap().as_u16(), server.count()), (ErrorKind::Fatal, 307, arrivals));
+        assert_eq!(
+            (error.kind(), error.status().unwrap().as_u16(), server.count()),
+            (ErrorKind::Fatal, 307, arrivals)
+        );
     }
 }
 

@@ -25,7 +25,10 @@ async fn a_body_cut_short_is_fetched_again_whole() {
 
 #[tokio::test]
 async fn forward_retries_a_small_cut_body() {
-    let server = Server::builder().script([Answer::text("0123456789").cut_short()]).always(Answer::text("whole")).start();
+    let server = Server::builder()
+        .script([Answer::text("0123456789").cut_short()])
+        .always(Answer::text("whole"))
+        .start();
     let body = client().get(server.url("/")).forward().await.unwrap().into_body();
     assert_eq!(body.as_whole().unwrap(), "whole");
 }
@@ -46,7 +49,10 @@ async fn a_post_with_no_whole_reply_arrives_once() {
 async fn a_refused_connection_is_retried_even_for_a_post() {
     let error = client().post(dead_url("/")).send().await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Exhausted);
-    assert_eq!(error.attempts().iter().map(|attempt| attempt.fault).collect::<Vec<_>>(), [Some(Fault::Connect); 4]);
+    assert_eq!(
+        error.attempts().iter().map(|attempt| attempt.fault).collect::<Vec<_>>(),
+        [Some(Fault::Connect); 4]
+    );
 }
 
 #[tokio::test]
@@ -71,7 +77,9 @@ async fn a_resent_body_is_the_same_bytes() {
     let bytes: Vec<u8> = (0..1_000_000u32).map(|n| (n % 251) as u8).collect();
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, &bytes).unwrap();
-    for (first, body) in [(Answer::cut_upload(100_000), Body::file(file.path())), (Answer::status(500), bytes.clone().into())] {
+    for (first, body) in
+        [(Answer::cut_upload(100_000), Body::file(file.path())), (Answer::status(500), bytes.clone().into())]
+    {
         let server = Server::builder().script([first]).always(Answer::ok()).start();
         client().put(server.url("/")).body(body).send().await.unwrap();
         assert!(server.count() == 2 && server.arrivals()[1].body == bytes);
@@ -81,7 +89,8 @@ async fn a_resent_body_is_the_same_bytes() {
 #[tokio::test]
 async fn a_failing_body_stream_is_the_callers_error() {
     let server = Server::start();
-    let body = Body::stream(futures_util::stream::iter([Ok("part"), Err(std::io::Error::other("disk on fire"))]));
+    let body =
+        Body::stream(futures_util::stream::iter([Ok("part"), Err(std::io::Error::other("disk on fire"))]));
     let error = client().put(server.url("/")).body(body).send().await.unwrap_err();
     assert!(error.kind() == ErrorKind::Invalid && error.message().contains("disk on fire"), "{error}");
 }
@@ -114,7 +123,8 @@ async fn dropping_a_body_halfway_frees_its_place() {
 
 #[tokio::test]
 async fn no_permit_is_taken_until_the_handshake_is_over() {
-    let server = Server::builder().slow_handshakes(|connection| ms(if connection == 0 { 500 } else { 0 })).start();
+    let server =
+        Server::builder().slow_handshakes(|connection| ms(if connection == 0 { 500 } else { 0 })).start();
     let client = private().rate("5/s").ca_bundle(server.ca_file()).build().unwrap();
     let started = std::time::Instant::now();
     join_all((0..4).map(|_| client.get(server.url("/")).send())).await;

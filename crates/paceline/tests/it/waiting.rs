@@ -92,7 +92,8 @@ async fn callers_past_max_wait_fail_at_once_and_spend_nothing() {
 #[tokio::test(start_paused = true)]
 async fn max_wait_bounds_a_wait_of_unknown_length() {
     let server = Pretend::always(Say::ok().after(10.0));
-    let mut calls = start(&server.builder().rate("off").concurrency(1).max_wait("200ms").build().unwrap(), 50);
+    let mut calls =
+        start(&server.builder().rate("off").concurrency(1).max_wait("200ms").build().unwrap(), 50);
     assert!(finish(calls.split_off(1)).await.iter().all(Result::is_err));
     assert_eq!((server.now(), server.count()), (secs(0.2), 1));
 }
@@ -111,7 +112,11 @@ async fn a_full_queue_refuses_the_excess() {
     let server = Pretend::always(Say::ok());
     let results = finish(start(&server.builder().rate("10/s").max_queue(20).build().unwrap(), 50)).await;
     assert!(results[..21].iter().all(Result::is_ok));
-    assert!(results[21..].iter().all(|result| result.as_ref().is_err_and(|error| error.message().contains("max_queue"))));
+    assert!(
+        results[21..]
+            .iter()
+            .all(|result| result.as_ref().is_err_and(|error| error.message().contains("max_queue")))
+    );
 }
 
 fn limiter(rate: &str, burst: u32) -> Limiter {
