@@ -1,7 +1,9 @@
 //! The `paceline` command, as a function, so that the Python package can offer it too.
 
+mod batch;
 mod completions;
 mod config;
+mod demo;
 mod exit;
 mod explain;
 mod flags;
@@ -14,6 +16,8 @@ use std::ffi::OsString;
 
 use clap::{Parser, Subcommand};
 
+#[doc(hidden)]
+pub use batch::fuzzing;
 use exit::Exit;
 
 /// An HTTP client that sends as fast as a rate-limited server allows, and no faster.
@@ -29,7 +33,9 @@ struct Cli {
 /// Each has a module, with its `Args` and a `run` whose error means bad usage, settings or input.
 #[derive(Subcommand)]
 enum Command {
+    Demo(demo::Args),
     Get(get::Args),
+    Batch(Box<batch::Args>),
     Config(config::Args),
     Explain(explain::Args),
     Services(services::Args),
@@ -39,7 +45,9 @@ enum Command {
 impl Command {
     fn run(self) -> anyhow::Result<Exit> {
         match self {
+            Self::Demo(args) => demo::run(args),
             Self::Get(args) => get::run(args),
+            Self::Batch(args) => batch::run(*args),
             Self::Config(args) => config::run(args),
             Self::Explain(args) => explain::run(args),
             Self::Services(args) => services::run(args),

@@ -1,0 +1,159 @@
+//! Excel workbooks, read a cell at a time.
+
+use std::io::{Read, Seek};
+
+use anyhow::{Context, Result, bail, ensure};
+use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
+
+use super::header::{Fit, fold};
+use super::table::TableBuilder;
+use super::{HEAD_ROWS, Kind, MAX_COLUMNS, MAX_ROW_BYTES, Row, Table};
+
+/// Everything but the sheets themselves is unpacked into memory.
+const MAX_PART_BYTES: u64 = 512 << 20;
+const UNREADABLE: &str = "it is not an .xlsx workbook that can be read";
+
+/// Reads the sheet called `sheet`, or else the first visible one that has the wanted columns.
+pub(super) fn read(mut source: impl Read + Seek, sheet: Option<&str>, wanted: &[String]) -> Result<Table> {
+    check_size(&mut source)?;
+    let mut book = Xlsx::new(source).context(UNREADABLE)?;
+    let mut best: Option<(String, Vec<Row>, Fit)> = None;
+    for name in candidates(&book, sheet)? {
+        let mut head = Vec::new();
+        each_row(&mut book, &name, |row| {
+            head.push(row.clone());
+            Ok(head.len() < HEAD_ROWS)
+        })?;
+        let Some(fit) = Fit::best(&head, wanted) else { continue };
+        if best.is_none() || fit.holds_all(wanted) {
+            best = Some((name, head, fit));
+        }
+        if fit.holds_all(wanted) {
+            break;
+        }
+    }
+    let (name, head, fit) = best.context("it has no rows")?;
+    fit.check(&head, wanted).with_context(|| format!("in the sheet {name:?}"))?;
+
+    let (mut table, mut seen) = (TableBuilder::new()?, 0);
+    each_row(&mut book, &name, |row| {
+        seen += 1;
+        if seen > fit.place() + 1 {
+            table.push(row)?;
+        }
+        Ok(true)
+    })?;
+    table.finish_under(&head[fit.place()])
+}
+
+fn check_size(source: impl Read + Seek) -> Result<()> {
+    let mut archive = zip::ZipArchive::new(source).context(UNREADABLE)?;
+    for index in 0..archive.len() {
+        let part = archive.by_index_raw(index).context(UNREADABLE)?;
+        ensure!(
+            part.size() <= MAX_PART_BYTES || part.name_raw().starts_with(b"xl/worksheets/"),
+            "its text unpacks to more than {} MiB: save the sheet as CSV",
+            MAX_PART_BYTES >> 20
+        );
+    }
+    Ok(())
+}
+
+fn candidates<R: Read + Seek>(book: &Xlsx<R>, asked: Option<&str>) -> Result<Vec<String>> {
+    let sheets = book.sheets_metadata().iter().filter(|sheet| sheet.typ == SheetType::WorkSheet);
+    let names: Vec<String> = sheets
+        .filter(|sheet| {
+            asked.map_or(sheet.visible == SheetVisible::Visible, |name| fold(name) == fold(&sheet.name))
+        })
+        .map(|sheet| sheet.name.clone())
+        .collect();
+    match asked {
+        Some(name) if names.is_empty() => {
+            bail!("there is no sheet {name:?}; the sheets are {:?}", book.sheet_names())
+        }
+        _ => Ok(names),
+    }
+}
+
+/// Hands `visit` each row that is not blank, for as long as it returns true.
+fn each_row<R: Read + Seek>(
+    book: &mut Xlsx<R>,
+    sheet: &str,
+    mut visit: impl FnMut(&Row) -> Result<bool>,
+) -> Result<()> {
+    let mut cells = book.worksheet_cells_reader(sheet).context(UNREADABLE)?;
+    let (mut row, mut current) = (Row::default(), 0);
+    while let Some((cell, style)) = cells.next_cell_with_style_id().context(UNREADABLE)? {
+        let (line, column) = (cell.get_position().0, cell.get_position().1 as usize);
+        if line != std::mem::replace(&mut current, line) {
+            if !row.is_blank() && !visit(&row)? {
+                return Ok(());
+            }
+            row.clear();
+        }
+        if matches!(cell.get_value(), DataRef::Empty) {
+            continue;
+        }
+        ensure!(
+            (row.width()..MAX_COLUMNS).contains(&column) && row.size() <= MAX_ROW_BYTES,
+            "row {} of the sheet {sheet:?} is too large, or its cells are out of order",
+            u64::from(line) + 1
+        );
+        (row.width()..column).for_each(|_| row.push(Kind::Text, ""));
+        let format = cells.styles().get(style).and_then(|style| style.number_format.as_ref());
+        push_value(&mut row, cell.get_value(), format.map_or("", |format| &format.format_code));
+    }
+    if !row.is_blank() {
+        visit(&row)?;
+    }
+    Ok(())
+}
+
+fn push_value(row: &mut Row, value: &DataRef, format: &str) {
+    match value {
+        DataRef::SharedString(text) => row.push(Kind::Text, text.trim()),
+        DataRef::String(text) | DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => {
+            row.push(Kind::Text, text.trim());
+        }
+        DataRef::Int(number) => push_number(row, *number as f64, format),
+        DataRef::Float(number) => push_number(row, *number, format),
+        DataRef::Bool(truth) => row.push(Kind::Json, if *truth { "true" } else { "false" }),
+        DataRef::DateTime(moment) => row.push(Kind::Text, &iso_8601(moment)),
+        DataRef::Error(error) => row.push(Kind::Error, &error.to_string()),
+        DataRef::Empty => row.push(Kind::Text, ""),
+    }
+}
+
+fn push_number(row: &mut Row, number: f64, format: &str) {
+    let pads_with_zeros = format.len() > 1 && format.bytes().all(|byte| byte == b'0');
+    if !number.is_finite() {
+        row.push(Kind::Error, "#NUM!");
+    } else if number.fract() != 0.0 {
+        // Excel shows 15 digits, so that 0.1 + 0.2 reads 0.3.
+        row.push(Kind::Json, &format!("{number:.14e}").parse().unwrap_or(number).to_string());
+    } else if pads_with_zeros && number >= 0.0 {
+        row.push(Kind::Text, &format!("{number:0width$}", width = format.len().min(255)));
+    } else {
+        row.push(Kind::Json, &number.to_string());
+    }
+}
+
+fn iso_8601(moment: &ExcelDateTime) -> String {
+    /// The day after 9999-12-31, Excel's last.
+    const END_OF_DAYS: f64 = 2_958_466.0;
+    let days = moment.as_f64();
+    if !(0.0..END_OF_DAYS).contains(&days) {
+        return days.to_string();
+    }
+    if moment.is_duration() || days < 1.0 {
+        let seconds = (days * 86_400.0).round() as u64;
+        return format!("{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
+    }
+    let (year, month, day, hour, minute, second, milli) = moment.to_ymd_hms_milli();
+    let date = format!("{year:04}-{month:02}-{day:02}");
+    match (hour, minute, second, milli) {
+        (0, 0, 0, 0) => date,
+        (.., 0) => format!("{date}T{hour:02}:{minute:02}:{second:02}"),
+        _ => format!("{date}T{hour:02}:{minute:02}:{second:02}.{milli:03}"),
+    }
+}
