@@ -160,3 +160,28 @@ impl ConnectError {
         self.kind == Kind::Permanent
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use paceline_mock::Server;
+    use rustls::HandshakeKind;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn connectors_with_the_same_settings_resume_each_others_sessions() {
+        let server = Server::builder().tls().start();
+        let settings = Settings { ca_bundle: Some(server.ca_file()), ..Settings::default() };
+        let mut kinds = Vec::new();
+        for connector in &[Connector::new(&settings).unwrap(), Connector::new(&settings).unwrap()] {
+            let mut stream = connector.connect(&server.url("/").parse().unwrap()).await.unwrap().stream;
+            // Tickets come ahead of the first reply.
+            stream.write_all(b"GET / HTTP/1.1\r\nhost: localhost\r\n\r\n").await.unwrap();
+            stream.read_u8().await.unwrap();
+            let Stream::Tls(stream, _) = stream else { panic!("no TLS") };
+            kinds.extend(stream.get_ref().1.handshake_kind());
+        }
+        assert_eq!(kinds, [HandshakeKind::Full, HandshakeKind::Resumed]);
+    }
+}

@@ -20,10 +20,11 @@ use tokio_rustls::client::TlsStream;
 
 use super::connect::{ConnectError, bare_host};
 use super::stream::Stream;
+use crate::per_process::PerProcess;
 use crate::settings::Settings;
 
 /// Held weakly, so that a client built after the last one has gone reads renewed certificates.
-static IN_USE: Mutex<Vec<Weak<Tls>>> = Mutex::new(Vec::new());
+static IN_USE: PerProcess<Mutex<Vec<Weak<Tls>>>> = PerProcess::new();
 
 /// One way of speaking TLS. Its connectors share its certificates and its sessions to resume.
 pub(super) struct Tls {
@@ -39,8 +40,6 @@ struct Recipe {
     client_key: Option<PathBuf>,
     verify: bool,
     http2: bool,
-    /// A forked child must not wait for a load that a thread of its parent began.
-    process: u32,
 }
 
 struct Configs {
@@ -65,14 +64,12 @@ impl Tls {
             client_key: settings.client_key.clone(),
             verify: settings.verify,
             http2: settings.http2,
-            process: std::process::id(),
         };
-        let fresh = Arc::new(Self { recipe, configs: OnceCell::new() });
-        // Sharing only saves work, and after a fork the lock may never be released.
-        let Some(mut in_use) = IN_USE.try_lock() else { return fresh };
+        let mut in_use = IN_USE.get_or_init(Mutex::default).lock();
         in_use.retain(|tls| tls.strong_count() > 0);
-        let same = in_use.iter().filter_map(Weak::upgrade).find(|tls| tls.recipe == fresh.recipe);
+        let same = in_use.iter().filter_map(Weak::upgrade).find(|tls| tls.recipe == recipe);
         same.unwrap_or_else(|| {
+            let fresh = Arc::new(Self { recipe, configs: OnceCell::new() });
             in_use.push(Arc::downgrade(&fresh));
             fresh
         })

@@ -30,7 +30,6 @@ pub(crate) use environment::NetworkVariables;
 pub use error::SettingsError;
 pub use options::Options;
 pub use places::{ProxySetting, Share};
-#[allow(unused_imports)]
 pub(crate) use table::setting_methods;
 pub use table::{DEFINITIONS, Definition, Kind, Settings};
 pub use value::Value;

@@ -92,25 +92,21 @@ macro_rules! settings {
         });
 
         /// Gives a builder one method for each setting. The builder supplies `set` and `add`.
-        #[allow(unused_macros)]
         macro_rules! setting_methods {
             () => {
                 $(
                     #[doc = concat!($help, "\n\nThe default is `", $default, "`.")]
-                    #[must_use]
                     pub fn $name(self, value: impl Into<crate::settings::Value>) -> Self {
                         self.$verb(stringify!($name), value)
                     }
                 )+
 
                 /// The settings file to read in place of the user's `paceline.toml`, or `none`.
-                #[must_use]
                 pub fn config(self, path: impl Into<crate::settings::Value>) -> Self {
                     self.set("config", path)
                 }
 
                 /// The section of the settings file to apply on top of `[default]`.
-                #[must_use]
                 pub fn profile(self, name: impl Into<crate::settings::Value>) -> Self {
                     self.set("profile", name)
                 }

@@ -81,12 +81,16 @@ macro_rules! conversions {
 
 conversions! {
     bool => Self::Bool;
-    i8, u8, i16, u16, i32, u32, i64 => |number| Self::Integer(number.into());
+    i64 => Self::Integer;
+    f64 => Self::Float;
+    String => Self::Text;
+    PathBuf => Self::Path;
+    i8, u8, i16, u16, i32, u32 => |number| Self::Integer(number.into());
     u64, usize, isize => |number| i64::try_from(number).map_or(Self::Float(number as f64), Self::Integer);
-    f32, f64 => |number| Self::Float(number.into());
+    f32 => |number| Self::Float(number.into());
     Duration => |duration| Self::Float(duration.as_secs_f64());
-    String, &str, &String => |text| Self::Text(text.into());
-    PathBuf, &Path, &PathBuf => |path| Self::Path(path.into());
+    &str, &String => |text| Self::Text(text.into());
+    &Path, &PathBuf => |path| Self::Path(path.into());
     &OsString => |text| text.to_str().map_or_else(|| Self::Path(text.into()), Self::from);
     Pace, Rate, &Pace, &Rate => |rate| Self::Text(rate.to_string());
     &Value => Self::clone;
