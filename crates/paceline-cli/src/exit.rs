@@ -6,7 +6,6 @@ use crate::logging;
 
 /// How a command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(dead_code)]
 pub(crate) enum Exit {
     /// Every request was `ok`, or in a batch `absent`.
     Done = 0,

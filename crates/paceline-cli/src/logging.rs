@@ -45,7 +45,6 @@ pub(crate) fn start(verbosity: &Verbosity) {
 }
 
 /// Whether `--quiet` was given, so that progress and summaries should be left out.
-#[allow(dead_code)]
 pub(crate) fn is_quiet() -> bool {
     LevelFilter::current() < LevelFilter::WARN
 }
@@ -61,7 +60,6 @@ pub(crate) fn line(text: &str) {
 }
 
 /// Until the guard is dropped, every write goes through `hook`, so a progress bar can step aside for it.
-#[allow(dead_code)]
 pub(crate) fn around_writes(hook: impl Fn(&dyn Fn()) + Send + Sync + 'static) -> HookGuard {
     *HOOK.lock() = Some(Arc::new(hook));
     HookGuard

@@ -10,6 +10,7 @@ pub(crate) mod proxy;
 mod relay;
 mod stream;
 mod tls;
+mod verify;
 
 use std::error::Error;
 

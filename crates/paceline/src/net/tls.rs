@@ -7,19 +7,16 @@ use std::sync::{Arc, Weak};
 
 use http::Uri;
 use parking_lot::Mutex;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::{
-    AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::{AlertDescription, CertificateError, ClientConfig, crypto};
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::connect::{ConnectError, bare_host};
 use super::stream::Stream;
+use super::verify::Verifier;
 use crate::per_process::PerProcess;
 use crate::settings::Settings;
 
@@ -104,22 +101,20 @@ impl Tls {
     }
 }
 
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds far faster than aws-lc")]
+pub(super) fn provider() -> Arc<crypto::CryptoProvider> {
+    crypto::ring::default_provider().into()
+}
+
 impl Recipe {
     fn load(&self) -> Result<Configs, String> {
-        #[allow(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but builds far faster than aws-lc"
-        )]
-        let provider = Arc::new(crypto::ring::default_provider());
-        let algorithms = provider.signature_verification_algorithms;
+        let provider = provider();
+        let verifier = Verifier::new(self.verify.then(|| self.trusted()).transpose()?, &provider)?;
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
-            .map_err(|error| error.to_string())?;
-        let builder = if self.verify {
-            builder.with_root_certificates(self.roots()?)
-        } else {
-            builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate(algorithms)))
-        };
+            .map_err(|error| error.to_string())?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
         // A proxy is asked in HTTP/1.1, and is not shown the certificate meant for the origin.
         let proxy = builder.clone().with_no_client_auth();
         let mut origin = match &self.client_cert {
@@ -137,10 +132,10 @@ impl Recipe {
     }
 
     /// Every place named is trusted, since tools set these variables without knowing of each other.
-    fn roots(&self) -> Result<RootCertStore, String> {
-        let mut roots = RootCertStore::empty();
+    fn trusted(&self) -> Result<Vec<CertificateDer<'static>>, String> {
+        let mut roots = Vec::new();
         if self.authorities.is_empty() {
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            roots = rustls_native_certs::load_native_certs().certs;
         }
         let mut problems = Vec::new();
         for (index, (setting, path)) in self.authorities.iter().enumerate() {
@@ -149,12 +144,13 @@ impl Recipe {
             }
             let (file, folder) = if path.is_dir() { (None, Some(&**path)) } else { (Some(&**path), None) };
             let found = rustls_native_certs::load_certs_from_paths(file, folder);
-            if roots.add_parsable_certificates(found.certs).0 == 0 {
+            if found.certs.is_empty() {
                 problems.push(match found.errors.first() {
                     Some(error) => format!("{setting}: {error}"),
                     None => format!("{setting}: {} holds no PEM certificate", path.display()),
                 });
             }
+            roots.extend(found.certs);
         }
         match (roots.is_empty(), problems.is_empty()) {
             (true, true) => {
@@ -202,9 +198,7 @@ pub(crate) fn refusal(error: &(dyn Error + 'static)) -> Option<ConnectError> {
     use AlertDescription as Alert;
     let cause = tls_cause(error)?;
     let advice = match cause {
-        rustls::Error::InvalidCertificate(
-            CertificateError::UnknownIssuer | CertificateError::BadSignature,
-        ) => {
+        rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer) => {
             "the server's certificate is not from a trusted authority; to trust a private CA, name its PEM file \
              in ca_bundle or SSL_CERT_FILE"
         }
@@ -234,43 +228,4 @@ pub(crate) fn refusal(error: &(dyn Error + 'static)) -> Option<ConnectError> {
         _ => return None,
     };
     Some(ConnectError::permanent(format!("{advice} ({cause})")))
-}
-
-/// For `verify = false`: any certificate will do, so long as the server holds its key.
-#[derive(Debug)]
-struct AnyCertificate(WebPkiSupportedAlgorithms);
-
-impl ServerCertVerifier for AnyCertificate {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signed, &self.0)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signed, &self.0)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
-    }
 }
