@@ -22,9 +22,8 @@ impl SavedResponse {
         input.take((LARGEST_MIB << 20) as u64 + 1).read_to_end(&mut bytes)?;
         ensure!(bytes.len() <= LARGEST_MIB << 20, "the response is larger than {LARGEST_MIB} MiB");
 
-        // A byte-order mark outranks the encoding named here. PowerShell's `>` writes UTF-16.
-        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-        let mut lines = Lines { rest: text.as_bytes(), number: 0 };
+        let text = plain_text(&bytes);
+        let mut lines = Lines { rest: &text, number: 0 };
         let mut status = lines.status_line().context(
             "the input does not start with a status line such as \"HTTP/1.1 429\": save the response with curl -i",
         )?;
@@ -33,10 +32,17 @@ impl SavedResponse {
             let body = lines.rest;
             match lines.status_line() {
                 Some(next) if may_precede_another(status, &headers) => status = next,
-                _ => return Ok(Self { status, headers, body: body.to_vec() }),
+                _ => return Ok(Self { status, headers, body: body.into() }),
             }
         }
     }
+}
+
+/// Undoes what saving did: PowerShell's `>` writes UTF-16, and a terminal's log has curl's bold headers.
+fn plain_text(bytes: &[u8]) -> String {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let text = anstream::adapter::strip_str(&text).to_string();
+    if text.contains('\n') { text } else { text.replace('\r', "\n") }
 }
 
 /// curl prints no body for a response that it acts on itself. After any other that has a body, what
@@ -48,43 +54,37 @@ fn may_precede_another(status: StatusCode, headers: &HeaderMap) -> bool {
 }
 
 struct Lines<'a> {
-    rest: &'a [u8],
+    rest: &'a str,
     number: usize,
 }
 
 impl<'a> Iterator for Lines<'a> {
-    type Item = &'a [u8];
+    type Item = &'a str;
 
-    fn next(&mut self) -> Option<&'a [u8]> {
-        let line = self.rest.split_inclusive(|byte| *byte == b'\n').next()?;
+    fn next(&mut self) -> Option<&'a str> {
+        let line = self.rest.split_inclusive('\n').next()?;
         self.rest = &self.rest[line.len()..];
         self.number += 1;
-        Some(line.trim_ascii_end())
+        Some(line.trim())
     }
 }
 
 impl Lines<'_> {
     fn status_line(&mut self) -> Option<StatusCode> {
-        let line = self.find(|line| !line.is_empty())?;
-        let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-        words.next()?.strip_prefix(b"HTTP/")?;
-        StatusCode::from_bytes(words.next()?).ok()
+        let mut words = self.find(|line| !line.is_empty())?.split_whitespace();
+        words.next()?.strip_prefix("HTTP/")?;
+        words.next()?.parse().ok()
     }
 
     fn headers(&mut self) -> anyhow::Result<HeaderMap> {
         let mut headers = HeaderMap::new();
         while let Some(line) = self.next().filter(|line| !line.is_empty()) {
-            let (number, mut line) = (self.number, line.trim_ascii_start().to_vec());
-            // An indented line continues the header above it.
-            while self.rest.starts_with(b" ") || self.rest.starts_with(b"\t") {
-                match self.rest.split(|byte| *byte == b'\n').next().map(<[u8]>::trim_ascii) {
-                    Some(more) if !more.is_empty() => line.extend([b" ", more].concat()),
-                    _ => break,
-                }
-                self.next();
+            let (number, mut line) = (self.number, line.to_owned());
+            while self.next_continues_a_header() {
+                line.extend([" ", self.next().unwrap_or_default()]);
             }
             // The line is not quoted, as it could hold a secret.
-            let Some((name, value)) = header(&line) else {
+            let Some((name, value)) = header(&line.replace(char::is_whitespace, " ")) else {
                 bail!("line {number} is not a header (Name: value); an empty line must come before the body");
             };
             ensure!(headers.len() < MOST_HEADERS, "the response has more than {MOST_HEADERS} headers");
@@ -92,12 +92,15 @@ impl Lines<'_> {
         }
         Ok(headers)
     }
+
+    /// An indented line is folded from the one above, unless it is a header that was pasted so.
+    fn next_continues_a_header(&self) -> bool {
+        let line = self.rest.lines().next().unwrap_or_default();
+        line.starts_with([' ', '\t']) && !line.trim().is_empty() && header(line).is_none()
+    }
 }
 
-fn header(line: &[u8]) -> Option<(HeaderName, HeaderValue)> {
-    let (name, value) = line.split_at(line.iter().position(|byte| *byte == b':')?);
-    Some((
-        HeaderName::from_bytes(name.trim_ascii()).ok()?,
-        HeaderValue::from_bytes(value[1..].trim_ascii()).ok()?,
-    ))
+fn header(line: &str) -> Option<(HeaderName, HeaderValue)> {
+    let (name, value) = line.split_once(':')?;
+    Some((name.trim().parse().ok()?, value.trim().as_bytes().try_into().ok()?))
 }

@@ -26,6 +26,10 @@ fn a_response_is_read_however_it_was_saved() {
     let texts = [
         plain.to_owned(),
         plain.replace('\r', ""),
+        plain.replace('\n', ""),
+        plain.replace(' ', "\u{a0}"),
+        plain.replace('\n', "\n    "),
+        plain.replace("Retry-After", "\x1b[1mRetry-After\x1b[0m"),
         plain.replace("HTTP/1.1 429 Too Many Requests", "HTTP/2 429 "),
         plain.replace("\r\n\r\nSlow down", ""),
         plain.replace(";t=9", ";\r\n\tt=9"),
