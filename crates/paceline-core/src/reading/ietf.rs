@@ -2,12 +2,17 @@
 
 use std::time::Duration;
 
+use http::HeaderName;
+
 use super::Quota;
 use super::evidence::Evidence;
 use super::fields::{Member, count, lines, members};
 use super::quota_headers::{MOST_QUOTAS, policy_id};
 use super::time;
 use crate::rate::Unit;
+
+static STATE: HeaderName = HeaderName::from_static("ratelimit");
+static POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
 
 /// What a policy counts.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,28 +38,30 @@ impl<'a> Policy<'a> {
             // Whatever a unit with an unusable name counts, it is not requests.
             Some(unit) => Counted::Spent(unit.parse().or_else(|_| "units".parse()).ok()?),
         };
+        let name = member.item();
         Some(Self {
-            name: member.item(),
-            limit: count(member.parameter(&["q"]).unwrap_or(member.item()))?,
+            name,
+            limit: count(member.parameter(&["q"]).unwrap_or(name))?,
             window: member.parameter(&["w", "window"]).and_then(time::length),
             counted,
         })
     }
 }
 
-fn list<'a>(evidence: &Evidence<'a>, name: &'static str) -> impl Iterator<Item = Member<'a>> + use<'a> {
+fn list<'a>(
+    evidence: &Evidence<'a>,
+    name: &'static HeaderName,
+) -> impl Iterator<Item = Member<'a>> + use<'a> {
     lines(evidence.reply.headers, name).flat_map(members).take(MOST_QUOTAS)
 }
 
 pub(super) fn policies<'a>(evidence: &Evidence<'a>) -> impl Iterator<Item = Policy<'a>> + use<'a> {
-    list(evidence, "ratelimit-policy").filter_map(Policy::read)
+    list(evidence, &POLICY).filter_map(Policy::read)
 }
 
 /// The quotas in `RateLimit`. A malformed one is ignored, as the drafts require.
 pub(super) fn quotas(evidence: &Evidence<'_>, policies: &[Policy<'_>]) -> impl Iterator<Item = Quota> {
-    list(evidence, "ratelimit")
-        .filter_map(|member| named(member, evidence, policies))
-        .chain(draft_7(evidence))
+    list(evidence, &STATE).filter_map(|member| named(member, evidence, policies)).chain(draft_7(evidence))
 }
 
 /// `"name";r=9;t=20` from draft 8, and `"name";a=9;w=20` from draft 12.
@@ -78,7 +85,7 @@ fn named(member: Member<'_>, evidence: &Evidence<'_>, policies: &[Policy<'_>]) -
 
 /// `limit=60, remaining=9, reset=20`.
 fn draft_7(evidence: &Evidence<'_>) -> Option<Quota> {
-    let value = |key| list(evidence, "ratelimit").find_map(|member| member.parameter(&[key]));
+    let value = |key| list(evidence, &STATE).find_map(|member| member.parameter(&[key]));
     let remaining = count(value("remaining")?)?;
     Some(Quota { remaining, limit: value("limit").and_then(count), ..resetting(value("reset"), evidence)? })
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::header::AGE;
+use http::header::{AGE, HeaderMap, HeaderName};
 
 use super::evidence::Evidence;
 use super::fields::{count, lines, members, number};
@@ -52,23 +52,27 @@ pub(super) fn policy_id(name: &[&str]) -> u64 {
     bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }
 
+/// This runs on every header of every response. It compares eight bytes at once, as one word.
+#[inline]
+fn may_be_about_quota(name: &HeaderName) -> bool {
+    let start = name.as_str().as_bytes().first_chunk::<8>();
+    let is_start_of = |known: &str| known.as_bytes().first_chunk() == start;
+    start.is_some() && (is_start_of(CONCURRENCY) || PREFIXES.iter().any(|prefix| is_start_of(prefix)))
+}
+
+pub(super) fn are_present(headers: &HeaderMap) -> bool {
+    headers.keys().any(may_be_about_quota)
+}
+
 fn split_prefix(name: &str) -> Option<(&'static str, &str)> {
-    PREFIXES.into_iter().find_map(|prefix| Some((prefix, name.strip_prefix(prefix)?)))
+    PREFIXES.iter().find_map(|prefix| Some((*prefix, name.strip_prefix(prefix)?)))
 }
 
 /// Adds the quotas, the stated rate and the cap on requests in flight.
-#[inline]
 pub(super) fn read(evidence: &Evidence<'_>, reading: &mut Reading) {
-    let is_about_quota = |name: &str| split_prefix(name).is_some() || name == CONCURRENCY;
-    if evidence.reply.headers.keys().any(|name| is_about_quota(name.as_str())) {
-        read_present(evidence, reading);
-    }
-}
-
-fn read_present(evidence: &Evidence<'_>, reading: &mut Reading) {
     let headers = evidence.reply.headers;
     // A response from a cache reports the quota of an earlier request, perhaps someone else's.
-    if lines(headers, AGE).filter_map(count).any(|age| age > 0) {
+    if !are_present(headers) || lines(headers, AGE).filter_map(count).any(|age| age > 0) {
         return;
     }
     let (families, name) = families(evidence);
@@ -111,13 +115,13 @@ struct Family<'a> {
 /// The families in a response, and the name of their policy.
 fn families<'a>(evidence: &Evidence<'a>) -> (Vec<Family<'a>>, &'a str) {
     let (mut families, mut policy_name) = (Vec::<Family<'a>>::new(), "");
-    for (name, value) in evidence.reply.headers {
+    for (name, value) in evidence.reply.headers.iter().filter(|(name, _)| may_be_about_quota(name)) {
         let Some((prefix, rest)) = split_prefix(name.as_str()) else { continue };
         let Ok(value) = value.to_str().map(str::trim) else { continue };
         if POLICY_NAMES.contains(&rest) {
             policy_name = value;
         }
-        let Some((field, dimension)) = FIELDS.into_iter().find_map(|(word, field)| {
+        let Some((field, dimension)) = FIELDS.iter().find_map(|&(word, field)| {
             Some((field, rest.strip_prefix(word).or_else(|| rest.strip_suffix(word))?))
         }) else {
             continue;

@@ -44,6 +44,9 @@ impl Reader {
     /// What a response means. `now` is called only for a date that the response gives no `Date` to
     /// measure from, or whose century is in doubt.
     pub fn read(&self, reply: &Reply<'_>, now: impl Fn() -> SystemTime) -> Reading {
+        if reply.status.is_success() && !self.has_rules() && !quota_headers::are_present(reply.headers) {
+            return Reading::default();
+        }
         self.judge(None, &Evidence::new(reply, &now)).reading
     }
 
@@ -55,6 +58,11 @@ impl Reader {
     /// The same as [`read`](Self::read), with the reasons.
     pub fn explain(&self, reply: &Reply<'_>, now: impl Fn() -> SystemTime) -> Explanation<'_> {
         self.judge(None, &Evidence::new(reply, &now))
+    }
+
+    #[inline]
+    fn has_rules(&self) -> bool {
+        !self.user_rules.is_empty() || self.service.is_some_and(|service| !service.rules().is_empty())
     }
 
     fn judge(&self, chosen: Option<Verdict>, evidence: &Evidence<'_>) -> Explanation<'_> {
