@@ -32,8 +32,12 @@ impl Gate {
         for limit in self.limits.iter_mut().filter(|limit| !refused || limit.counts_refusals()) {
             limit.take(now);
         }
+        Ruling { refused, standing: self.standing(now) }
+    }
+
+    /// The limit with least left at `now`, if there is any limit.
+    pub fn standing(&mut self, now: Duration) -> Option<Standing> {
         let standings = self.limits.iter_mut().map(|limit| limit.standing(now));
-        let standing = standings.min_by_key(|it| (it.remaining, std::cmp::Reverse(it.more_in)));
-        Ruling { refused, standing }
+        standings.min_by_key(|it| (it.remaining, std::cmp::Reverse(it.more_in)))
     }
 }

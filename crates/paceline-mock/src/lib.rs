@@ -14,6 +14,8 @@
 //! assert!(server.most_in_any(std::time::Duration::from_secs(1)) <= 20);
 //! ```
 
+pub mod sim;
+
 mod dialect;
 mod gate;
 mod limit;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use super::{Cost, Lease, Limits, Turn};
+use super::{Cost, Lease, Limits, Stamp, Turn};
 use crate::Moment;
 use crate::reading::Reading;
 
@@ -42,6 +42,8 @@ pub struct Permit {
     pub at: Moment,
     /// Its claim on the in-flight cap, if it is tracked.
     pub lease: Lease,
+    /// What the budget needs to know of it when its reply comes.
+    pub stamp: Stamp,
 }
 
 /// Why a send may not go yet, and for how long.

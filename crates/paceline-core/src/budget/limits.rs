@@ -16,7 +16,7 @@ pub const MARGIN: Duration = Duration::from_millis(20);
 pub const CATCH_UP: Duration = Duration::from_millis(3);
 
 /// Windows this long are allowances to be spent when needed, not a pace.
-const ALLOWANCE: Duration = Duration::from_secs(3600);
+pub(super) const ALLOWANCE: Duration = Duration::from_secs(3600);
 
 /// A bucket refills this much slower than stated, since two clocks never run quite alike.
 const CLOCK_DRIFT: f64 = 1.001;

@@ -17,6 +17,7 @@ mod line;
 mod pacer;
 mod quota;
 mod record;
+mod stamp;
 mod state;
 mod window;
 
@@ -28,6 +29,7 @@ pub use leases::{LEASE_RENEWAL, Lease};
 pub use limits::{CATCH_UP, Limits, MARGIN};
 pub use line::Turn;
 pub use record::{Record, TooManyWindows};
+pub use stamp::Stamp;
 pub use state::{State, WindowState};
 
 use crate::Moment;
@@ -70,15 +72,31 @@ impl<'a> Budget<'a> {
         let late = !ask.bypass && (turn.has_waited() || follows);
         let at = if late { obstacles.pace.max(obstacles.hold.0).max(now - CATCH_UP) } else { now };
         self.withdraw(&turn);
+        let mut stamp = self.stamp(now, at, obstacles.interval);
         self.count(at, ask.limits, ask.cost, obstacles.hold.0);
         let lease = Lease::at(now);
         if ask.tracked {
             self.shared.head_mut().leases.take(lease);
-            self.told_mut().advice_mut().quotas.on_send(at, ask.cost);
+            if !self.told().advice().quotas.is_empty() {
+                stamp.spent = self.told_mut().advice_mut().quotas.on_send(now, ask.cost);
+            }
         }
-        let sent = &mut self.shared.head_mut().sent;
-        *sent = sent.wrapping_add(1);
-        Ok(Admission::Go(Permit { at, lease }))
+        for head in self.records().map(Record::head_mut) {
+            head.sent = head.sent.wrapping_add(1);
+        }
+        Ok(Admission::Go(Permit { at, lease, stamp }))
+    }
+
+    /// The stamp of a send that is about to be counted at `at`.
+    fn stamp(&self, now: Moment, at: Moment, interval: f64) -> Stamp {
+        let head = self.told().head();
+        Stamp {
+            sequence: head.sent.wrapping_add(1),
+            gap: at.nanos_since(head.last.at) as f32 * 1e-9 / head.last.weight.max(1) as f32,
+            interval: interval as f32 * 1e-9,
+            in_flight: self.shared.head().leases.in_flight(now),
+            spent: Default::default(),
+        }
     }
 
     /// Gives up a place in the line.
@@ -90,15 +108,15 @@ impl<'a> Budget<'a> {
 
     /// Takes in what a response said.
     pub fn settle(&mut self, now: Moment, limits: &Limits, report: &Report) {
+        let heard = stamp::Heard { report, latest: self.told().head().sent };
         let advice = self.told_mut().advice_mut();
         if report.reading.verdict == Verdict::Throttled {
             advice.refused = advice.refused.wrapping_add(1);
-            if let Some(wait) = report.reading.wait.or(limits.throttle_hold) {
-                advice.server_hold = advice.server_hold.max(now + wait.min(limits.max_hold));
-            }
         }
-        advice.quotas.on_reply(now, report);
-        advice.learner.on_reply(now, limits, report);
+        let quota_spent = advice.quotas.on_reply(now, heard, limits);
+        if let Some(wait) = advice.learner.on_reply(heard, limits, quota_spent) {
+            advice.server_hold = advice.server_hold.max(now + wait.min(limits.max_hold));
+        }
         if advice.lateness.is_suspect(report.latency) && limits.spacing.is_some() {
             // The server may have counted it as late as now, in a window that we think has room.
             let at = self.shared.head().last.next(limits.interval()).max(now);
@@ -175,29 +193,31 @@ impl<'a> Budget<'a> {
         self.credential.as_deref_mut().unwrap_or(self.shared)
     }
 
-    fn hold_end(&self, now: Moment, cost: &Cost) -> (Moment, HoldCause) {
+    fn hold_end(&self, room: &quota::Room) -> (Moment, HoldCause) {
         let advice = self.told().advice();
         let later = |a: (Moment, HoldCause), b: (Moment, HoldCause)| if b.0 > a.0 { b } else { a };
         let asked = later(
             (advice.server_hold, HoldCause::Server),
             (self.shared.advice().manual_hold, HoldCause::Manual),
         );
-        later(asked, (advice.quotas.room_at(now, cost), HoldCause::Quota))
+        later(asked, (room.resets_at, HoldCause::Quota))
     }
 
     /// Nanoseconds between requests at the present pace.
-    fn interval(&self, now: Moment, limits: &Limits) -> f64 {
-        self.told().advice().learner.interval(now, limits).unwrap_or(0.0).max(limits.interval())
+    fn interval(&self, limits: &Limits) -> f64 {
+        self.told().advice().learner.interval(limits).unwrap_or(0.0).max(limits.interval())
     }
 
     fn obstacles(&self, now: Moment, ask: &Ask<'_>) -> Obstacles {
         let (head, told, limits) = (self.shared.head(), self.told(), ask.limits);
-        let hold = self.hold_end(now, ask.cost);
-        let full = ask.tracked && head.leases.in_flight(now) >= limits.concurrency;
+        let room = told.advice().quotas.room(now, ask.cost);
+        let hold = self.hold_end(&room);
+        let most_in_flight = told.advice().learner.concurrency(limits);
+        let full = ask.tracked && (room.awaits_reply || head.leases.in_flight(now) >= most_in_flight);
         if ask.bypass {
             return Obstacles { hold, pace: Moment::NEVER, line: Moment::NEVER, full, interval: 0.0 };
         }
-        let interval = self.interval(now, limits);
+        let interval = self.interval(limits);
         let stated = match &limits.spacing {
             Some(spacing) if spacing.burst > 1 => {
                 head.bucket.seen_by(spacing, hold.0).ready_at(ask.cost.requests())
@@ -207,7 +227,7 @@ impl<'a> Budget<'a> {
         };
         let learned =
             if interval > limits.interval() { told.head().last.next(interval) } else { Moment::NEVER };
-        let pace = stated.max(learned).max(self.shared.room_at(limits, ask.cost));
+        let pace = stated.max(learned).max(room.refilled_at).max(self.shared.room_at(limits, ask.cost));
         let line = if interval > limits.interval() { &told.head().line } else { &head.line };
         let line = line.reached_at(&ask.turn.unwrap_or_default(), limits.interval());
         Obstacles { hold, pace, line, full, interval }

@@ -150,7 +150,6 @@ impl Record {
         head.bucket.each_moment(&change);
         head.line.each_moment(&change);
         head.leases = Leases::zeroed();
-        advice.learner.each_moment(&change);
         advice.quotas.each_moment(&change);
         for (window, history) in self.windows.iter_mut().zip(&mut self.histories) {
             window.each_moment(history, &change);

@@ -54,8 +54,8 @@ impl Budget<'_> {
         let (head, advice) = (self.shared.head(), self.shared.advice());
         let last_stated = Limits::last_stated(advice.stated_amount, advice.stated_window, head.bucket.size);
         let limits = limits.unwrap_or(&last_stated);
-        let (hold_end, cause) = self.hold_end(now, &super::Cost::ONE);
-        let interval = self.interval(now, limits);
+        let (hold_end, cause) = self.hold_end(&self.told().advice().quotas.room(now, &super::Cost::ONE));
+        let interval = self.interval(limits);
         let tokens = match limits.spacing {
             Some(spacing) if spacing.burst > 1 => head.bucket.seen_by(&spacing, hold_end).tokens(now),
             _ => (1.0 - head.last.next(interval).nanos_since(now) as f64 / interval.max(1.0)).max(0.0),
