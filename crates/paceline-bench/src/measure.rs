@@ -1,0 +1,82 @@
+//! Measuring CPU time, taking turns, and printing the results.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+
+fn cpu_of(who: UsageWho) -> Duration {
+    let usage = getrusage(who).expect("getrusage");
+    Duration::from_micros((usage.user_time() + usage.system_time()).num_microseconds() as u64)
+}
+
+/// The user and system time that all this process's threads spend while `work` runs.
+pub(crate) fn cpu(work: impl FnOnce()) -> Duration {
+    let before = cpu_of(UsageWho::RUSAGE_SELF);
+    work();
+    cpu_of(UsageWho::RUSAGE_SELF) - before
+}
+
+/// The user and system time of the child processes that `work` starts and waits for.
+pub(crate) fn cpu_of_children(work: impl FnOnce()) -> Duration {
+    let before = cpu_of(UsageWho::RUSAGE_CHILDREN);
+    work();
+    cpu_of(UsageWho::RUSAGE_CHILDREN) - before
+}
+
+/// A line of a process's `/proc` status, such as `VmRSS` or `VmHWM`, in bytes. `process` is an id or `self`.
+pub(crate) fn memory(process: impl std::fmt::Display, field: &str) -> u64 {
+    let status =
+        std::fs::read_to_string(format!("/proc/{process}/status")).expect("memory is measured on Linux");
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).expect("a known field");
+    line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u64>().expect("kilobytes") * 1024
+}
+
+/// One side of a comparison: it does a round of the work and returns what that cost.
+pub(crate) type Contender<'a> = Box<dyn FnMut() -> Duration + 'a>;
+
+/// Each contender's median over `rounds`, after one round to warm up. They take turns, so that a change in
+/// the machine's mood falls on all of them.
+pub(crate) fn interleaved(rounds: usize, contenders: &mut [Contender<'_>]) -> Vec<Duration> {
+    let mut costs = vec![Vec::new(); contenders.len()];
+    for _ in 0..=rounds {
+        contenders.iter_mut().zip(&mut costs).for_each(|(contender, costs)| costs.push(contender()));
+    }
+    let median = |mut costs: Vec<Duration>| {
+        costs[1..].sort();
+        costs[1 + rounds / 2]
+    };
+    costs.into_iter().map(median).collect()
+}
+
+/// A cost in the unit that suits it.
+pub(crate) fn show(cost: Duration) -> String {
+    match cost.as_nanos() as f64 {
+        nanos @ ..1e3 => format!("{nanos:.0} ns"),
+        nanos @ ..1e6 => format!("{:.1} µs", nanos / 1e3),
+        nanos @ ..1e9 => format!("{:.1} ms", nanos / 1e6),
+        nanos => format!("{:.2} s", nanos / 1e9),
+    }
+}
+
+/// How many times cheaper `ours` is than `peer`.
+pub(crate) fn ratio(ours: Duration, peer: Duration) -> String {
+    format!("{:.2}×", peer.div_duration_f64(ours))
+}
+
+pub(crate) fn heading(columns: &[&str]) {
+    row(columns);
+    row(&vec!["---"; columns.len()]);
+}
+
+pub(crate) fn row(cells: &[&str]) {
+    println!("| {} |", cells.join(" | "));
+}
+
+/// The `paceline` command that was built beside this program.
+pub(crate) fn command() -> PathBuf {
+    let path = std::env::current_exe().expect("own path").with_file_name("paceline");
+    assert!(path.exists(), "build the command first: cargo build --release");
+    path
+}
