@@ -35,6 +35,9 @@ enum Content {
 }
 
 impl Body {
+    /// The most bytes of a request that the adapters and the proxy keep in memory for a retry.
+    pub const SMALL: u64 = 1 << 20;
+
     /// The file at `path`, read afresh for each attempt.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         Self(Content::File(Arc::new(path.into())))
@@ -136,6 +139,13 @@ enum Source {
     /// Left where the next attempt can find it until the first read.
     Untouched(Arc<Mutex<Option<Frames>>>),
     Frames(Frames),
+}
+
+impl Upload {
+    /// What is left to send, if it is all in memory.
+    pub fn as_bytes(&self) -> Option<&Bytes> {
+        if let Source::Bytes(bytes) = &self.source { Some(bytes) } else { None }
+    }
 }
 
 /// Marks a failure of the caller's own body among the connection's errors.

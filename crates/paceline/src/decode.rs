@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::stream::{self, Stream, TryStreamExt};
 use http::header::{CONTENT_ENCODING, HeaderMap, HeaderValue};
 use http_body::{Body, Frame};
-use http_body_util::{BodyDataStream, StreamBody};
+use http_body_util::{BodyDataStream, BodyExt, Full, Limited, StreamBody};
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt};
 use tokio_util::io::StreamReader;
@@ -66,6 +66,11 @@ pub(crate) fn codings(headers: &HeaderMap) -> Option<Codings> {
         *slots.next()? = Some(coding);
     }
     found[0].map(|_| Codings(found))
+}
+
+/// `body` decoded, unless it is corrupt or comes to more than `most` bytes.
+pub(crate) async fn copy(body: Bytes, codings: Codings, most: usize) -> Option<Bytes> {
+    Some(Limited::new(decoder(Full::new(body), codings), most).collect().await.ok()?.to_bytes())
 }
 
 type Chunks = Pin<Box<dyn Stream<Item = io::Result<Bytes>> + Send>>;

@@ -86,4 +86,10 @@ pub trait Sender: Send + Sync {
         &self,
         request: http::Request<Upload>,
     ) -> BoxFuture<'_, Result<http::Response<SenderBody>, SendError>>;
+
+    /// Whether it may add secrets to whatever it sends. If so, a redirect to another origin is followed on
+    /// the client's own connections instead.
+    fn adds_credentials(&self) -> bool {
+        false
+    }
 }

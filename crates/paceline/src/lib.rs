@@ -17,9 +17,17 @@
 //! [`Limiter`] paces work that is not HTTP, and [`blocking`] has both without `async`.
 
 pub mod blocking;
+#[cfg(feature = "metrics")]
+pub mod metrics;
 pub mod redact;
+#[cfg(feature = "reqwest")]
+pub mod reqwest;
 pub mod settings;
+#[cfg(feature = "tower")]
+pub mod tower;
 
+#[cfg(any(feature = "reqwest", feature = "tower"))]
+mod adapter;
 mod attempt;
 mod body;
 mod builder;
@@ -38,6 +46,8 @@ mod response;
 mod route;
 mod store;
 
+#[cfg(any(feature = "reqwest", feature = "tower"))]
+pub use adapter::PerRequest;
 pub use attempt::{Attempt, Fault, SendError};
 pub use body::{Body, Upload, UploadError};
 pub use builder::ClientBuilder;

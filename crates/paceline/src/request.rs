@@ -7,12 +7,13 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use paceline_core::budget::Cost;
 use paceline_core::rate::Unit;
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
-use url::Url;
+use url::{Position, Url};
 
 use crate::{Body, Client, Error, Sender, Signer, Watcher};
 
@@ -65,6 +66,8 @@ impl IntoUrl for String {
 pub(crate) struct Request {
     pub method: Method,
     pub url: Url,
+    /// The path and query to write, where `url` spells them otherwise.
+    pub exact_target: Option<Box<PathAndQuery>>,
     pub headers: HeaderMap,
     pub body: Body,
     pub cost: Cost,
@@ -128,6 +131,7 @@ impl<C> RequestBuilder<C> {
             let mut request = Box::new(Request {
                 method,
                 url,
+                exact_target: None,
                 headers: HeaderMap::new(),
                 body: Body::default(),
                 cost: Cost::ONE,
@@ -297,6 +301,21 @@ impl<C> RequestBuilder<C> {
     /// over as it came, still compressed.
     pub fn raw(self) -> Self {
         self.change(|request| request.decode = false)
+    }
+
+    /// For adapters and proxies: writes `target` as the path and query, byte for byte. Parsing a URL escapes
+    /// some characters, such as `'` in a query, and that would break a signature made over the original.
+    ///
+    /// The URL still picks the host and the budget. A redirect or a signer replaces `target`.
+    pub fn exact_target(self, target: &str) -> Self {
+        self.try_change(|request| {
+            if request.url[Position::BeforePath..Position::AfterQuery] != *target {
+                let target = target.parse().ok().filter(|_| target.starts_with('/'));
+                let target = target.ok_or_else(|| Error::invalid("the target is not a path and query"))?;
+                request.exact_target = Some(Box::new(target));
+            }
+            Ok(())
+        })
     }
 
     /// Signs this request, in place of the client's signer.

@@ -88,7 +88,13 @@ impl Call<'_> {
             self.engine.jar.keep(&self.request.url, &head.headers);
         }
 
-        let body = received.as_deref().unwrap_or_default();
+        let decoded = match (&received, self.codings_in_the_way(profile, &head)) {
+            (Ok(body), Some(codings)) => {
+                Box::pin(decode::copy(body.clone(), codings, SMALL_BODY as usize)).await
+            }
+            _ => None,
+        };
+        let body = decoded.as_deref().or(received.as_deref().ok()).unwrap_or_default();
         let reply = Reply { method: &self.request.method, status: head.status, headers: &head.headers, body };
         let mut reading = self.read(profile, reply, received.is_ok()).await?;
         let (latency, is_over) = (answered - started, received.is_err() || download.is_finished());
@@ -150,6 +156,11 @@ impl Call<'_> {
             None => absolute(url).map(|uri| *outgoing.uri_mut() = uri),
         }
         .map_err(|error| Error::invalid(format_args!("the URL cannot be sent: {error}")))?;
+        if let Some(target) = request.exact_target.as_deref().filter(|_| signed_url.is_none()) {
+            let mut parts = std::mem::take(outgoing.uri_mut()).into_parts();
+            parts.path_and_query = Some(target.clone());
+            *outgoing.uri_mut() = http::Uri::from_parts(parts).map_err(Error::invalid)?;
+        }
         self.watchers().try_for_each(|watcher| watcher.sending()).map_err(|error| {
             Error::new(ErrorKind::Fatal, format_args!("not sent: {error}"))
                 .with(|details| details.source = Some(error.into()))
@@ -175,6 +186,13 @@ impl Call<'_> {
             Delivery::Forward if is_small => download.gather(Some(SMALL_BODY * 64)).await,
             Delivery::Forward | Delivery::Stream => Ok(bytes::Bytes::new()),
         }
+    }
+
+    /// The compression of a body that is handed over as it came, if the verdict could rest on that body.
+    fn codings_in_the_way(&self, profile: &Profile, head: &http::response::Parts) -> Option<decode::Codings> {
+        let has_rules = !profile.settings.rules.is_empty() || profile.settings.service.is_some();
+        let is_read = has_rules || self.engine.hooks.classifier.is_some() || !head.status.is_success();
+        (is_read && !self.request.decode).then(|| decode::codings(&head.headers))?
     }
 
     async fn read(&self, profile: &Profile, reply: Reply<'_>, is_intact: bool) -> Result<Reading, Error> {

@@ -57,8 +57,9 @@ pub(super) fn follow(request: &mut Request, status: StatusCode, location: &[u8])
     if !is_trusted(&request.url, &target) {
         keep_headers(&mut request.headers, |name| HARMLESS.contains(&name));
         request.signer = None;
+        request.sender.take_if(|sender| sender.adds_credentials());
     }
-    request.url = target;
+    (request.url, request.exact_target) = (target, None);
     request.take_userinfo();
     Ok(())
 }

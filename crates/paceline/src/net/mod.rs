@@ -9,8 +9,8 @@ mod pool;
 pub(crate) mod proxy;
 mod relay;
 mod stream;
-mod tls;
 mod verify;
+pub(crate) mod tls;
 
 use std::error::Error;
 

@@ -13,3 +13,9 @@ mod settings;
 mod sockets;
 mod support;
 mod waiting;
+#[cfg(feature = "metrics")]
+mod with_metrics;
+#[cfg(feature = "reqwest")]
+mod with_reqwest;
+#[cfg(feature = "tower")]
+mod with_tower;
