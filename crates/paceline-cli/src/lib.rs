@@ -9,8 +9,10 @@ mod explain;
 mod flags;
 mod get;
 mod logging;
+mod proxy;
 mod saved_response;
 mod services;
+mod signals;
 
 use std::ffi::OsString;
 
@@ -36,6 +38,7 @@ enum Command {
     Demo(demo::Args),
     Get(get::Args),
     Batch(Box<batch::Args>),
+    Proxy(proxy::Args),
     Config(config::Args),
     Explain(explain::Args),
     Services(services::Args),
@@ -48,6 +51,7 @@ impl Command {
             Self::Demo(args) => demo::run(args),
             Self::Get(args) => get::run(args),
             Self::Batch(args) => batch::run(*args),
+            Self::Proxy(args) => proxy::run(args),
             Self::Config(args) => config::run(args),
             Self::Explain(args) => explain::run(args),
             Self::Services(args) => services::run(args),

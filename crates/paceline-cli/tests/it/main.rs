@@ -5,4 +5,5 @@ mod config;
 mod explain;
 mod get;
 mod network;
+mod proxy;
 mod relay;
