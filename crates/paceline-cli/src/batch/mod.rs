@@ -21,14 +21,13 @@ mod summary;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::{env, fs, io};
 
 use anyhow::{Context, Result, ensure};
 use paceline::settings::{Config, Options};
 use paceline::{Client, ClientBuilder};
 use parking_lot::Mutex;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use self::input::InputFlags;
 use self::output::Spreadsheet;
@@ -41,6 +40,7 @@ use self::summary::{Summary, counted};
 use crate::exit::{self, Exit};
 use crate::flags::SettingFlags;
 use crate::logging;
+use crate::signals::catch_interrupts;
 
 /// Make a request for each row of a file, and write a result for each. Run it again to resume
 #[derive(clap::Args)]
@@ -203,20 +203,6 @@ async fn carry_out(
     let unasked = if logging::is_quiet() { 2 } else { 0 };
     summary.lines(files).iter().skip(unasked).chain(&note).for_each(|line| logging::line(line));
     Ok(summary.exit())
-}
-
-/// The flag is set by a first signal. A second ends the process, which is as safe as any kill.
-fn catch_interrupts() -> io::Result<Arc<AtomicBool>> {
-    let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_shutdown(
-            signal,
-            Exit::Interrupted as i32,
-            interrupted.clone(),
-        )?;
-        signal_hook::flag::register(signal, interrupted.clone())?;
-    }
-    Ok(interrupted)
 }
 
 /// In lower case.

@@ -9,8 +9,8 @@ mod pool;
 pub(crate) mod proxy;
 mod relay;
 mod stream;
-mod verify;
 pub(crate) mod tls;
+mod verify;
 
 use std::error::Error;
 
