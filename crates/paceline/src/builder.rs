@@ -40,9 +40,7 @@ impl Arguments {
     pub(crate) fn load(self) -> Result<(Config, Clock), SettingsError> {
         let config = match (self.loaded, self.options?) {
             (None, options) => Config::load(options)?,
-            (Some(config), options) => {
-                options.iter().try_fold(config, |config, (name, value)| config.with(name, value.clone()))?
-            }
+            (Some(config), options) => config.with_all(&options)?,
         };
         Ok((config, self.clock))
     }
@@ -88,7 +86,7 @@ pub struct ClientBuilder<C = Client> {
     builds: PhantomData<fn() -> C>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Hooks {
     pub classifier: Option<Arc<dyn Classifier>>,
     pub signer: Option<Arc<dyn Signer>>,

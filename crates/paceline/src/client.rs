@@ -10,8 +10,8 @@ use crate::builder::Hooks;
 use crate::call::{self, Delivery};
 use crate::cookies::Jar;
 use crate::request::Request;
-use crate::route::Routes;
-use crate::settings::{Config, Settings, Value};
+use crate::route::{Route, Routes};
+use crate::settings::{Config, Options, Settings, Value};
 use crate::{BodyStream, ClientBuilder, Error, IntoUrl, RequestBuilder, Response};
 
 /// An HTTP client that keeps to each host's limits. Clones share its connections and queues.
@@ -30,6 +30,14 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
+    pub(crate) fn route(&self, request: &Request) -> Result<Route, Error> {
+        let mut route = self.routes.find(&request.url, &request.headers)?;
+        if let Some(limiter) = &request.limiter {
+            route.lane = limiter.lane().clone();
+        }
+        Ok(route)
+    }
+
     /// Gives `request` the client's headers and hooks, where it has none of its own.
     pub(crate) fn complete(&self, request: &mut Request) {
         for name in self.headers.keys() {
@@ -88,6 +96,19 @@ impl Client {
         self.0.routes.set(name, value.into())
     }
 
+    /// A client with some settings changed, such as the certificates to trust. It has its own connections,
+    /// queues and cookies, but spends this client's budgets, even private ones.
+    pub fn variant(&self, changes: &Options) -> Result<Self, Error> {
+        let Engine { routes, headers, hooks, persistent, .. } = &*self.0;
+        Ok(Self(Arc::new(Engine {
+            routes: routes.variant(changes)?,
+            headers: headers.clone(),
+            hooks: hooks.clone(),
+            jar: Jar::default(),
+            persistent: *persistent,
+        })))
+    }
+
     /// The layers of settings that this client runs on.
     pub fn config(&self) -> Config {
         self.0.routes.config()
@@ -135,7 +156,7 @@ impl RequestBuilder {
     pub async fn state(self) -> Result<State, Error> {
         let mut request = self.request?;
         self.client.0.complete(&mut request);
-        let route = self.client.0.routes.find(&request.url, &request.headers)?;
+        let route = self.client.0.route(&request)?;
         route.lane.state(&route.site.profile().limits).await
     }
 }

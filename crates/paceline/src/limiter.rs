@@ -13,7 +13,7 @@ use crate::Error;
 use crate::builder::{Arguments, argument_methods};
 use crate::lane::{Claim, Lane, NoPreparation, Patience, Rank};
 use crate::route::{Site, Subject, check_live};
-use crate::settings::{Config, Value, setting_methods};
+use crate::settings::{Config, Options, Value, setting_methods};
 use crate::store::{LedgerExt, MemoryStore};
 
 /// Paces anything, on the same shared budgets as requests.
@@ -150,6 +150,18 @@ impl Limiter {
     /// The budget as it is now.
     pub async fn state(&self) -> Result<State, Error> {
         self.0.lane.state(&self.0.site.profile().limits).await
+    }
+
+    /// A limiter on the same budget and in the same queue, which obeys other limits, such as another `rate`.
+    pub fn variant(&self, changes: &Options) -> Result<Self, Error> {
+        changes.iter().try_for_each(|(name, _)| check_live(name))?;
+        let config = self.0.config.lock().with_all(changes)?;
+        let (site, lane) = (self.0.site.variant(&config)?, self.0.lane.clone());
+        Ok(Self(Arc::new(Inner { config: Mutex::new(config), site, lane })))
+    }
+
+    pub(crate) fn lane(&self) -> &Arc<Lane> {
+        &self.0.lane
     }
 
     /// Changes a setting such as `rate`. Turns already taken count against a new rate.

@@ -2,6 +2,8 @@
 
 use url::{Position, Url};
 
+pub use crate::call::may_follow;
+
 /// What stands in for a hidden value.
 pub const MASK: &str = "***";
 

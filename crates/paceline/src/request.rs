@@ -15,7 +15,7 @@ use percent_encoding::percent_decode_str;
 use serde::Serialize;
 use url::{Position, Url};
 
-use crate::{Body, Client, Error, Sender, Signer, Watcher};
+use crate::{Body, Client, Error, Limiter, Sender, Signer, Watcher};
 
 /// A URL, or text that is one.
 pub trait IntoUrl {
@@ -79,6 +79,7 @@ pub(crate) struct Request {
     pub timeout: Option<Duration>,
     pub max_wait: Option<Duration>,
     pub deadline: Option<Duration>,
+    pub limiter: Option<Limiter>,
     pub signer: Option<Arc<dyn Signer>>,
     pub sender: Option<Arc<dyn Sender>>,
     pub watcher: Option<Arc<dyn Watcher>>,
@@ -143,6 +144,7 @@ impl<C> RequestBuilder<C> {
                 timeout: None,
                 max_wait: None,
                 deadline: None,
+                limiter: None,
                 signer: None,
                 sender: None,
                 watcher: None,
@@ -316,6 +318,12 @@ impl<C> RequestBuilder<C> {
             }
             Ok(())
         })
+    }
+
+    /// Spends `limiter`'s budget, at this client's rate, in place of the host's. A redirect to another origin
+    /// spends that origin's own.
+    pub fn paced_by(self, limiter: &Limiter) -> Self {
+        self.change(|request| request.limiter = Some(limiter.clone()))
     }
 
     /// Signs this request, in place of the client's signer.

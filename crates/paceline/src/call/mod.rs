@@ -25,6 +25,7 @@ use paceline_core::retry::{Retries, is_idempotent};
 use tokio::time::{Instant, sleep};
 
 pub(crate) use download::Download;
+pub use redirect::may_follow;
 
 use crate::client::Engine;
 use crate::lane::{Blocked, Claim, Flight, Patience, Preparation, Rank, after};
@@ -106,7 +107,7 @@ pub(crate) async fn run(
 
 impl Call<'_> {
     async fn attempt(&mut self, now: Instant) -> Result<Sequel, Error> {
-        let route = self.engine.routes.find(&self.request.url, &self.request.headers)?;
+        let route = self.engine.route(&self.request)?;
         let profile = Arc::clone(&route.site.profile());
         if self.hops == 0 && self.past.is_none() {
             self.deadline = self

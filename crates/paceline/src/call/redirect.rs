@@ -56,12 +56,17 @@ pub(super) fn follow(request: &mut Request, status: StatusCode, location: &[u8])
     }
     if !is_trusted(&request.url, &target) {
         keep_headers(&mut request.headers, |name| HARMLESS.contains(&name));
-        request.signer = None;
+        (request.signer, request.limiter) = (None, None);
         request.sender.take_if(|sender| sender.adds_credentials());
     }
     (request.url, request.exact_target) = (target, None);
     request.take_userinfo();
     Ok(())
+}
+
+/// Whether a request's header may follow a redirect. To another origin, only a few known to be harmless do.
+pub fn may_follow(header: &str, from: &Url, to: &Url) -> bool {
+    is_trusted(from, to) || HARMLESS.iter().any(|harmless| harmless.eq_ignore_ascii_case(header))
 }
 
 /// The same origin, or its upgrade from `http` to `https` on the default ports.

@@ -19,7 +19,7 @@ pub(crate) use site::{Profile, Site, Subject};
 use crate::Error;
 use crate::lane::{Health, Lane};
 use crate::net::{Connector, Pool};
-use crate::settings::{Config, Value};
+use crate::settings::{Config, Options, Value};
 use crate::store::{Clock, MemoryStore};
 
 /// The settings that are read afresh for each request.
@@ -81,9 +81,18 @@ struct Table {
 
 impl Routes {
     pub(crate) fn new(config: Config, clock: Clock) -> Result<Self, Error> {
+        Self::on(config, Arc::new(MemoryStore::new(clock)))
+    }
+
+    /// Routes with no connections yet, on the same private budgets as these.
+    pub(crate) fn variant(&self, changes: &Options) -> Result<Self, Error> {
+        Self::on(self.config().with_all(changes)?, self.own_store.clone())
+    }
+
+    fn on(config: Config, own_store: Arc<MemoryStore>) -> Result<Self, Error> {
         Connector::new(&Profile::new(config.general())?.settings)?;
         let table = Table { config, origins: HashMap::default(), sweep_at: 0 };
-        Ok(Self { own_store: Arc::new(MemoryStore::new(clock)), table: RwLock::new(table) })
+        Ok(Self { own_store, table: RwLock::new(table) })
     }
 
     pub(crate) fn config(&self) -> Config {

@@ -129,14 +129,24 @@ impl Site {
         own_store: &Arc<MemoryStore>,
     ) -> Result<Self, Error> {
         let profile = subject.profile(config)?;
-        Ok(Self {
+        let store = store::select(&profile.settings, own_store)?;
+        Ok(Self::on(subject, profile, store))
+    }
+
+    /// The same subject and store, under other settings.
+    pub(crate) fn variant(&self, config: &Config) -> Result<Self, Error> {
+        Ok(Self::on(self.subject.clone(), self.profile_for(config)?, self.store.clone()))
+    }
+
+    fn on(subject: Subject, profile: Profile, store: Arc<dyn Store>) -> Self {
+        Self {
             subject,
-            store: store::select(&profile.settings, own_store)?,
+            store,
             profile: ArcSwap::from_pointee(profile),
             plain: OnceLock::new(),
             split: Mutex::default(),
             hasher: RandomState::new(),
-        })
+        }
     }
 
     pub(super) fn covers(&self, path: &str) -> bool {

@@ -99,11 +99,20 @@ impl Config {
 
     /// The same, with one argument changed. The environment and the file are not read again.
     pub fn with(&self, name: &str, value: impl Into<Value>) -> Result<Self, SettingsError> {
-        if matches!(name, "config" | "profile") {
-            return Err(SettingsError::new(format!("{name} cannot be changed once settings are loaded")));
-        }
+        let mut change = Options::default();
+        change.set(name, value)?;
+        self.with_all(&change)
+    }
+
+    /// As [`with`](Self::with), for several arguments that are checked together.
+    pub fn with_all(&self, changes: &Options) -> Result<Self, SettingsError> {
         let mut changed = self.clone();
-        Arc::make_mut(&mut changed.arguments).set(name, value)?;
+        for (name, value) in changes.iter() {
+            if matches!(name, "config" | "profile") {
+                return Err(SettingsError::new(format!("{name} cannot be changed once settings are loaded")));
+            }
+            Arc::make_mut(&mut changed.arguments).set(name, value)?;
+        }
         changed.checked()
     }
 

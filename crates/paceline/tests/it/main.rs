@@ -12,6 +12,7 @@ mod retries;
 mod settings;
 mod sockets;
 mod support;
+mod variants;
 mod waiting;
 #[cfg(feature = "metrics")]
 mod with_metrics;
