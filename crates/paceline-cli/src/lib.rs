@@ -1,6 +1,7 @@
 //! The `paceline` command, as a function, so that the Python package can offer it too.
 
 mod batch;
+mod budgets;
 mod completions;
 mod config;
 mod demo;
@@ -39,6 +40,12 @@ enum Command {
     Get(get::Args),
     Batch(Box<batch::Args>),
     Proxy(proxy::Args),
+    Status(budgets::StatusArgs),
+    Hold(budgets::HoldArgs),
+    /// End the holds on a host, or on every host
+    Release(budgets::Target),
+    /// Forget the sends, holds and learned rate of a host, or of every host
+    Reset(budgets::Target),
     Config(config::Args),
     Explain(explain::Args),
     Services(services::Args),
@@ -52,6 +59,10 @@ impl Command {
             Self::Get(args) => get::run(args),
             Self::Batch(args) => batch::run(*args),
             Self::Proxy(args) => proxy::run(args),
+            Self::Status(args) => budgets::status(args),
+            Self::Hold(args) => budgets::hold(args),
+            Self::Release(target) => budgets::release(target),
+            Self::Reset(target) => budgets::reset(target),
             Self::Config(args) => config::run(args),
             Self::Explain(args) => explain::run(args),
             Self::Services(args) => services::run(args),

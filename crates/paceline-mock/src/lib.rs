@@ -20,10 +20,12 @@ mod dialect;
 mod gate;
 mod limit;
 mod nginx;
+mod redis;
 mod server;
 
 pub use dialect::Dialect;
 pub use gate::{Gate, Ruling};
 pub use limit::{Limit, Standing};
 pub use nginx::Nginx;
+pub use redis::Redis;
 pub use server::{Answer, Arrival, Server, ServerBuilder, most_in_any};

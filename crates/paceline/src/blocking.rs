@@ -123,12 +123,11 @@ impl io::Read for Response<BodyReader> {
 #[derive(Clone, Debug)]
 pub struct Limiter {
     inner: crate::Limiter,
-    runtime: &'static Runtime,
 }
 
 impl From<crate::Limiter> for Limiter {
     fn from(inner: crate::Limiter) -> Self {
-        Self { inner, runtime: runtime() }
+        Self { inner }
     }
 }
 
@@ -153,7 +152,7 @@ impl Limiter {
         if self.inner.acquire_now(cost)? {
             return Ok(Duration::ZERO);
         }
-        self.runtime.block_on(self.inner.acquire_with(cost, timeout))
+        runtime().block_on(self.inner.acquire_with(cost, timeout))
     }
 
     /// Takes one turn if it is free now and nobody is waiting.
@@ -163,27 +162,27 @@ impl Limiter {
 
     /// Takes `cost` if all of it fits now and nobody is waiting.
     pub fn try_acquire_with(&self, cost: &Cost) -> Result<bool, Error> {
-        Ok(self.inner.acquire_now(cost)? || self.runtime.block_on(self.inner.try_acquire_with(cost))?)
+        Ok(self.inner.acquire_now(cost)? || runtime().block_on(self.inner.try_acquire_with(cost))?)
     }
 
     /// Stops everyone who shares the budget for `duration`, up to `max_hold`. A longer hold stays.
     pub fn hold(&self, duration: Duration) -> Result<(), Error> {
-        self.runtime.block_on(self.inner.hold(duration))
+        runtime().block_on(self.inner.hold(duration))
     }
 
     /// Ends any hold.
     pub fn release(&self) -> Result<(), Error> {
-        self.runtime.block_on(self.inner.release())
+        runtime().block_on(self.inner.release())
     }
 
     /// Forgets the budget's sends, holds and learned rate, for everyone who shares it.
     pub fn reset(&self) -> Result<(), Error> {
-        self.runtime.block_on(self.inner.reset())
+        runtime().block_on(self.inner.reset())
     }
 
     /// The budget as it is now.
     pub fn state(&self) -> Result<State, Error> {
-        self.runtime.block_on(self.inner.state())
+        runtime().block_on(self.inner.state())
     }
 
     /// Changes a setting such as `rate`. Turns already taken count against a new rate.

@@ -19,6 +19,12 @@ impl<T> PerProcess<T> {
         Self { first: OnceBox::new() }
     }
 
+    /// This process's value, if it has made one.
+    pub(crate) fn get(&self) -> Option<&T> {
+        let newest = std::iter::successors(self.first.get(), |generation| generation.next.get()).last()?;
+        (newest.process == std::process::id()).then_some(&newest.value)
+    }
+
     /// This costs a system call: keep what it returns rather than asking on every request.
     pub(crate) fn get_or_init(&self, make: impl Fn() -> T) -> &T {
         let process = std::process::id();
@@ -31,6 +37,14 @@ impl<T> PerProcess<T> {
                 return &generation.value;
             }
             slot = &generation.next;
+        }
+    }
+}
+
+impl<T> Drop for PerProcess<T> {
+    fn drop(&mut self) {
+        if self.get().is_none() || self.first.get().is_some_and(|first| first.next.get().is_some()) {
+            std::mem::forget(std::mem::take(&mut self.first));
         }
     }
 }

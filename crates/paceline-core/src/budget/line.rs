@@ -35,6 +35,11 @@ impl Turn {
     pub(super) fn has_waited(&self) -> bool {
         self.waiting_since != Moment::NEVER
     }
+
+    /// When its place ends, if it has one.
+    pub(super) fn ends(&self) -> Option<Moment> {
+        self.place.map(|place| place.ends)
+    }
 }
 
 /// What a sender needs of the line.
@@ -90,6 +95,14 @@ impl Line {
         Turn {
             waiting_since: if turn.has_waited() { turn.waiting_since } else { now },
             place: Some(Place { starts, ends: until }),
+        }
+    }
+
+    /// Adds `extra` nanoseconds to a place that has just been taken.
+    pub(super) fn lengthen(&mut self, turn: &mut Turn, extra: u64) {
+        if let Some(place) = turn.place.as_mut().filter(|place| place.ends == self.ends) {
+            self.ends = self.ends.plus_nanos(extra);
+            place.ends = self.ends;
         }
     }
 

@@ -17,6 +17,7 @@ mod line;
 mod pacer;
 mod quota;
 mod record;
+mod run;
 mod stamp;
 mod state;
 mod window;
@@ -29,6 +30,7 @@ pub use leases::{LEASE_RENEWAL, Lease};
 pub use limits::{CATCH_UP, Limits, MARGIN};
 pub use line::Turn;
 pub use record::{Record, TooManyWindows};
+pub use run::{Run, Slot};
 pub use stamp::Stamp;
 pub use state::{State, WindowState};
 
@@ -138,7 +140,7 @@ impl<'a> Budget<'a> {
     ) {
         let difference = Cost::from(0).with(unit, reserved.abs_diff(used));
         if used < reserved {
-            self.shared.refund(permit.at, &difference);
+            self.shared.refund(permit.at, &difference, 0);
         } else {
             self.shared.count(now, &difference);
         }

@@ -49,6 +49,8 @@ pub(super) struct Advice {
     pub server_hold: Moment,
     pub manual_hold: Moment,
     pub refused: u64,
+    /// Sends that were counted and then not made. They keep their sequence numbers.
+    pub given_back: u64,
     /// The spacing rate last stated, as an amount and nanoseconds, for display.
     pub stated_amount: f64,
     pub stated_window: u64,
@@ -157,6 +159,34 @@ impl Record {
         self.changed = (1 << Self::PARTS) - 1;
     }
 
+    /// Takes in another account of the same budget, after a store has lost one of them. The better informed
+    /// is kept, with every hold and the fuller of each window. Sends that only the other knew of are lost:
+    /// adding them up would count the shared ones again for each process that remembers them.
+    pub fn absorb(&mut self, other: &Self, now: Moment) {
+        let informed = |it: &Self| (it.head.sent, it.has_learned(), it.advice.quotas.needed_until());
+        let mut other = *other;
+        if informed(&other) > informed(self) {
+            std::mem::swap(self, &mut other);
+        }
+        if other.head.last.at > self.head.last.at {
+            self.head.last = other.head.last;
+        }
+        if other.head.bucket.full_at() > self.head.bucket.full_at() {
+            self.head.bucket = other.head.bucket;
+        }
+        self.advice.server_hold = self.advice.server_hold.max(other.advice.server_hold);
+        self.advice.manual_hold = self.advice.manual_hold.max(other.advice.manual_hold);
+        for (window, history) in other.windows() {
+            let limit = WindowLimit { unit: window.unit, length: window.length, most: window.most };
+            let known = self.windows().position(|(own, _)| own.serves(&limit));
+            let Some(index) = known.or_else(|| self.add_window(now, &limit).ok()) else { continue };
+            if window.used(history, now) > self.windows[index].used(&self.histories[index], now) {
+                (self.windows[index], self.histories[index]) = (*window, *history);
+            }
+        }
+        self.changed = (1 << Self::PARTS) - 1;
+    }
+
     pub(super) fn clear(&mut self) {
         *self = Self { changed: (1 << Self::PARTS) - 1, ..Self::zeroed() };
     }
@@ -245,12 +275,12 @@ impl Record {
         }
     }
 
-    /// Takes `surplus` back from the send made at `at`.
-    pub(super) fn refund(&mut self, at: Moment, surplus: &Cost) {
+    /// Takes `surplus` back from the send made at `at`, in the windows of more than `longer_than` nanoseconds.
+    pub(super) fn refund(&mut self, at: Moment, surplus: &Cost, longer_than: u64) {
         for index in 0..self.window_count() {
             let window = &mut self.windows[index];
             let amount = surplus.of(window.unit);
-            if amount > 0 {
+            if amount > 0 && window.length > longer_than {
                 window.refund(&mut self.histories[index], at, amount);
                 self.changed |= 1 << (FIRST_WINDOW + index) | 1 << (FIRST_HISTORY + index);
             }

@@ -76,7 +76,7 @@ impl Budget<'_> {
             in_flight: head.leases.in_flight(now),
             hold: (hold_end > now).then(|| (hold_end.since(now), cause)),
             since_last_send: (head.last.at != Moment::NEVER).then(|| now.since(head.last.at)),
-            sent: head.sent,
+            sent: head.sent.saturating_sub(advice.given_back),
             refused: self.told().advice().refused,
         }
     }

@@ -23,6 +23,7 @@ pub use answer::Answer;
 pub use builder::ServerBuilder;
 use exchange::Service;
 pub use record::{Arrival, most_in_any};
+pub(crate) use tls::SERVER_IDENTITY_FILE;
 
 /// Long enough that only a request that is never coming fails a test.
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -18,6 +18,7 @@ pub(super) const CA_FILE: &str = "ca.pem";
 pub(super) const CLIENT_CERT_FILE: &str = "client-cert.pem";
 pub(super) const CLIENT_KEY_FILE: &str = "client-key.pem";
 pub(super) const CLIENT_IDENTITY_FILE: &str = "client.pem";
+pub(crate) const SERVER_IDENTITY_FILE: &str = "server.pem";
 
 type Failure = Box<dyn Error + Send + Sync>;
 
@@ -43,6 +44,7 @@ impl Tls {
         let folder = tempfile::tempdir()?;
         for (name, pem) in [
             (CA_FILE, authority.pem()),
+            (SERVER_IDENTITY_FILE, host.pem() + &host_key.serialize_pem()),
             (CLIENT_CERT_FILE, client.pem()),
             (CLIENT_KEY_FILE, client_key.serialize_pem()),
             (CLIENT_IDENTITY_FILE, client.pem() + &client_key.serialize_pem()),

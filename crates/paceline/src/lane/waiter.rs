@@ -20,6 +20,9 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 /// A wait for a long window is shortened by whatever others are refunded, so it is looked at more often.
 const LOOK_AGAIN_FOR_COSTS: Duration = Duration::from_millis(100);
 
+/// Even a caller who will not wait for a turn waits this long for a remote store to say whether one is free.
+const ROUND_TRIP: Duration = Duration::from_millis(500);
+
 const STORE_RETRY: Duration = Duration::from_millis(250);
 
 /// A limiter has no `max_backoff`, but must not wait for a dead store for ever.
@@ -127,7 +130,7 @@ impl<'a> Waiter<'a> {
         };
         let answer = match self.lane.ledger.admit_now(&ask) {
             Some(answer) => answer,
-            None => self.lane.ledger.admit(&ask).await,
+            None => self.ask_remote(&ask).await,
         };
         let wait = match (answer, ready) {
             (Ok(Admission::Go(permit)), Some(ready)) => {
@@ -158,6 +161,15 @@ impl<'a> Waiter<'a> {
             None => preparing.await,
         }
         .map(|()| None)
+    }
+
+    async fn ask_remote(&self, ask: &Ask<'_>) -> Result<Admission, StoreError> {
+        let asking = self.lane.ledger.admit(ask);
+        let Some((end, _)) = self.claim.patience.end() else { return asking.await };
+        timeout_at(end.max(Instant::now() + ROUND_TRIP), asking).await.unwrap_or_else(|_| {
+            let share = &self.claim.site.profile().settings.share;
+            Err(StoreError::Unreachable(format!("Redis at {share} has not answered in time")))
+        })
     }
 
     fn could_fly(&self, limits: &Limits) -> usize {

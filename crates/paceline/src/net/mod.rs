@@ -18,6 +18,8 @@ pub(crate) use connect::Connector;
 pub(crate) use connection::Connection;
 pub(crate) use incoming::Incoming;
 pub(crate) use pool::{Pool, Wanted};
+#[cfg(feature = "redis")]
+pub(crate) use tls::provider as crypto_provider;
 
 use crate::body::UploadError;
 use crate::{Fault, SendError};

@@ -102,7 +102,7 @@ impl Tls {
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds far faster than aws-lc")]
-pub(super) fn provider() -> Arc<crypto::CryptoProvider> {
+pub(crate) fn provider() -> Arc<crypto::CryptoProvider> {
     crypto::ring::default_provider().into()
 }
 

@@ -28,7 +28,7 @@ pub(crate) struct Subject {
     pub host: String,
     /// `None` for the scheme's default, so that `http` and `https` share a budget.
     port: Option<u16>,
-    preset: Option<&'static Service>,
+    pub preset: Option<&'static Service>,
     is_limiter: bool,
 }
 
@@ -194,12 +194,20 @@ impl Site {
         Ok(lanes.entry(hash).or_insert(self.open(&split)?).clone())
     }
 
-    /// A budget is named `host[:port][/prefix][#header hash]`, or starts with the `budget` setting.
-    fn open(&self, split: &Split<'_>) -> Result<Arc<Lane>, Error> {
+    pub(crate) fn store(&self) -> &Arc<dyn Store> {
+        &self.store
+    }
+
+    /// `host[:port]`, or the `budget` setting.
+    pub(crate) fn budget_name(&self) -> String {
         let Subject { host, port, .. } = &self.subject;
         let own_name = || port.map_or_else(|| host.clone(), |port| format!("{host}:{port}"));
-        let mut name =
-            self.profile().settings.budget.as_ref().map_or_else(own_name, |name| name.to_lowercase());
+        self.profile().settings.budget.as_ref().map_or_else(own_name, |name| name.to_lowercase())
+    }
+
+    /// A split budget's name goes on with `[/prefix][#header hash]`.
+    fn open(&self, split: &Split<'_>) -> Result<Arc<Lane>, Error> {
+        let mut name = self.budget_name();
         name.push_str(split.prefix.unwrap_or_default());
         name.extend(split.header.map(|value| format!("#{:012x}", identity::fingerprint(value))));
         let key = Key { name: name.into(), credential: split.credential.map(identity::fingerprint) };

@@ -9,10 +9,7 @@ use paceline_core::Moment;
 use paceline_core::budget::{Budget, Record};
 use parking_lot::Mutex;
 
-use super::{Clock, Key, Ledger, LocalLedger, Store, StoreError};
-
-/// Up to this many records are kept even when idle, for the rates that they have learned.
-const KEPT_WHEN_IDLE: usize = 2048;
+use super::{Clock, KEPT_WHEN_IDLE, Key, Ledger, LocalLedger, Store, StoreError};
 
 type Shared = Arc<Mutex<Record>>;
 
@@ -49,7 +46,7 @@ impl Store for MemoryStore {
     fn open(&self, key: &Key) -> Result<Box<dyn Ledger>, StoreError> {
         Ok(Box::new(MemoryLedger {
             clock: self.clock.clone(),
-            shared: self.record(Key { credential: None, ..key.clone() }),
+            shared: self.record(key.shared()),
             credential: key.credential.map(|_| self.record(key.clone())),
         }))
     }

@@ -10,6 +10,7 @@ mod redirects;
 mod requests;
 mod retries;
 mod settings;
+mod sharing;
 mod sockets;
 mod support;
 mod variants;
