@@ -10,6 +10,7 @@ mod explain;
 mod flags;
 mod get;
 mod logging;
+mod mock;
 mod proxy;
 mod saved_response;
 mod services;
@@ -49,6 +50,7 @@ enum Command {
     Config(config::Args),
     Explain(explain::Args),
     Services(services::Args),
+    Mock(mock::Args),
     Completions(completions::Args),
 }
 
@@ -66,6 +68,7 @@ impl Command {
             Self::Config(args) => config::run(args),
             Self::Explain(args) => explain::run(args),
             Self::Services(args) => services::run(args),
+            Self::Mock(args) => mock::run(args),
             Self::Completions(args) => completions::run(args),
         }
     }

@@ -5,6 +5,7 @@ mod command;
 mod config;
 mod explain;
 mod get;
+mod mock;
 mod network;
 mod proxy;
 mod relay;

@@ -80,7 +80,7 @@ impl<'a> Budget<'a> {
         if ask.tracked {
             self.shared.head_mut().leases.take(lease);
             if !self.told().advice().quotas.is_empty() {
-                stamp.spent = self.told_mut().advice_mut().quotas.on_send(now, ask.cost);
+                stamp.spent = self.told_mut().advice_mut().quotas.on_send(at, ask.cost);
             }
         }
         for head in self.records().map(Record::head_mut) {
@@ -110,7 +110,8 @@ impl<'a> Budget<'a> {
 
     /// Takes in what a response said.
     pub fn settle(&mut self, now: Moment, limits: &Limits, report: &Report) {
-        let heard = stamp::Heard { report, latest: self.told().head().sent };
+        let (latest, in_flight) = (self.told().head().sent, self.shared.head().leases.in_flight(now));
+        let heard = stamp::Heard { report, latest, is_alone: in_flight <= 1 };
         let advice = self.told_mut().advice_mut();
         if report.reading.verdict == Verdict::Throttled {
             advice.refused = advice.refused.wrapping_add(1);
@@ -212,7 +213,8 @@ impl<'a> Budget<'a> {
 
     fn obstacles(&self, now: Moment, ask: &Ask<'_>) -> Obstacles {
         let (head, told, limits) = (self.shared.head(), self.told(), ask.limits);
-        let room = told.advice().quotas.room(now, ask.cost);
+        let mut room = told.advice().quotas.room(now, ask.cost);
+        told.advice().learner.narrow(&mut room, now, told.head(), limits);
         let hold = self.hold_end(&room);
         let most_in_flight = told.advice().learner.concurrency(limits);
         let full = ask.tracked && (room.awaits_reply || head.leases.in_flight(now) >= most_in_flight);
@@ -229,7 +231,7 @@ impl<'a> Budget<'a> {
         };
         let learned =
             if interval > limits.interval() { told.head().last.next(interval) } else { Moment::NEVER };
-        let pace = stated.max(learned).max(room.refilled_at).max(self.shared.room_at(limits, ask.cost));
+        let pace = stated.max(learned).max(room.paced_until).max(self.shared.room_at(limits, ask.cost));
         let line = if interval > limits.interval() { &told.head().line } else { &head.line };
         let line = line.reached_at(&ask.turn.unwrap_or_default(), limits.interval());
         Obstacles { hold, pace, line, full, interval }

@@ -26,6 +26,8 @@ pub(super) struct Heard<'a> {
     pub report: &'a Report,
     /// The sequence number of the latest send.
     pub latest: u64,
+    /// No other request is in flight.
+    pub is_alone: bool,
 }
 
 impl Heard<'_> {

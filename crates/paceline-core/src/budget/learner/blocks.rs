@@ -10,6 +10,9 @@ const ALIKE: f32 = 1.3;
 /// A block that takes less than this share of the time since the last is not worth slowing for.
 const NEGLIGIBLE: f64 = 0.1;
 
+/// Shorter waits are alike through rounding alone.
+const SHORTEST_PENALTY: f64 = 3.0;
+
 /// A limit that the server counts over longer than a second.
 pub(super) struct LongWindow {
     pub rate: f64,
@@ -24,21 +27,31 @@ pub(super) struct Blocks {
     time: f32,
     /// What was accepted before the last block; zero if there has been none.
     accepted_before: f32,
-    _padding: u32,
+    /// The length of the last run of refusals.
+    last_run: f32,
 }
 
 impl Blocks {
-    pub(super) fn add(&mut self, cycle: &Cycle, idle: f64) {
-        if cycle.kind() != Kind::Explained {
-            self.accepted += cycle.accepted() as f32;
-            self.time += (cycle.length() + idle / 2.0) as f32;
+    /// Adds a cycle, and says whether it ended in a penalty: a block of a set length, which unlike a window's
+    /// has nothing to do with how long the traffic before it lasted.
+    pub(super) fn add(&mut self, cycle: &Cycle, idle: f64) -> bool {
+        if cycle.kind() == Kind::Explained {
+            return false;
         }
+        self.accepted += cycle.accepted() as f32;
+        self.time += (cycle.length() + idle / 2.0) as f32;
+        let run = cycle.blocked_for();
+        let last_run = f64::from(std::mem::replace(&mut self.last_run, run as f32));
+        cycle.kind() == Kind::Named
+            && run > SHORTEST_PENALTY
+            && (run - last_run).abs() < run / 20.0
+            && cycle.length() > 3.0 * run
     }
 
     /// Judges the block that ended `cycle`. `searching` says that the pace was rising to find a limit.
     pub(super) fn on_block(&mut self, cycle: &Cycle, searching: bool) -> Option<LongWindow> {
-        let Self { accepted, time, accepted_before: before, .. } = *self;
-        *self = Self { accepted_before: accepted, ..Self::zeroed() };
+        let Self { accepted, time, accepted_before: before, last_run } = *self;
+        *self = Self { accepted_before: accepted, last_run, ..Self::zeroed() };
         let is_window = match cycle.kind() {
             Kind::Unavailable => accepted <= before * ALIKE && before <= accepted * ALIKE,
             // Checking a named wait costs one more refusal. Checking a bare one would cost a dozen.

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::cycle::Sample;
+use super::cycle::{Measure, Sample};
 
 /// The pace for a server of which nothing is known.
 pub(super) const START: f64 = 10.0;
@@ -22,9 +22,21 @@ const TOP_SPEED: f64 = 2.0;
 /// How sharply growth speeds up past the band. Less, and a raised limit goes unused for longer.
 const ACCELERATION: f64 = 2.5;
 
+/// The growth back to the band after an overshoot. A window frees places at the pace that filled it, so
+/// this is no faster than the overshoot was.
+const RETURN_SPEED: f64 = 1.7;
+
 /// Each time the limit is confirmed, the next creep takes this much longer, up to the most.
-const PATIENCE_GAIN: f32 = 1.25;
+const PATIENCE_GAIN: f32 = 1.35;
 const MOST_PATIENCE: f32 = 16.0;
+
+/// A refusal this far past the new limit measures it only roughly. In place of a creep, the pace then grows
+/// steadily, at this speed, and speeds up only when it is as far past again.
+const ROUGH: f64 = 1.4;
+const SEARCH_SPEED: f64 = 0.2;
+
+/// The speed at which the pace leaves the band.
+const TAKE_OFF: f64 = 0.03;
 
 /// A creep lasts at least this many times as long as the pause that its refusal costs.
 const CREEP_FOR_A_PAUSE: f64 = 20.0;
@@ -32,8 +44,22 @@ const CREEP_FOR_A_PAUSE: f64 = 20.0;
 /// An estimate further than this from the last means that the limit has moved.
 const MOVED: f64 = 1.15;
 
+/// A request that left within this many intervals of the last was held back by the pace. Processes book their
+/// turns ahead, so under a rising pace they leave well over one apart.
+const PRESSED: f64 = 1.8;
+
 /// The pace may grow to this many times the traffic that is really being sent.
 const HEADROOM: f64 = 4.0;
+
+/// What a cycle's refusal did to the belief in the limit.
+pub(super) enum Outcome {
+    /// It came where it was expected.
+    Confirmed,
+    /// It came at a pace that had been shown to work.
+    Surprised,
+    /// It came beyond the limit, or short of a guess.
+    Searching,
+}
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -46,13 +72,17 @@ pub(super) struct Climb {
     limit: f32,
     /// How far back the server seems to count, where that is over a second.
     lag: f32,
-    /// The length of a creep, in [`Self::shortest_creep`]s.
+    /// The length of a creep, in [`Self::shortest_creep`]s; zero while searching.
     patience: f32,
     latency: f32,
     /// A slower pace that stands in for `pace` until the next change of limit, or zero.
     ceiling: f32,
     /// The highest that `limit` has lately been.
     peak: f32,
+    /// What the last cycle got through, which `limit` may guess beyond.
+    proven: f32,
+    /// From 0 to 1, how far such guesses have been wrong, as they are against a bucket.
+    caution: f32,
 }
 
 impl Climb {
@@ -86,20 +116,6 @@ impl Climb {
         f64::from(self.lag).max(1.0)
     }
 
-    pub(super) fn is_past_limit(&self) -> bool {
-        self.pace > self.limit()
-    }
-
-    /// Whether a refusal at `pace` came sooner than the limit would have it.
-    pub(super) fn is_surprised_at(&self, pace: f64) -> bool {
-        pace < self.limit() * (1.0 - BAND / 3.0)
-    }
-
-    /// Whether `pace` is one that only speeding up past the band reaches.
-    pub(super) fn is_beyond_band(&self, pace: f64) -> bool {
-        pace > self.limit() * (1.0 + BAND)
-    }
-
     /// How long it takes to find out that the pace is too high.
     fn response_time(&self, interval: f64) -> f64 {
         self.lag().max(8.0 * interval).max(3.0 * f64::from(self.latency))
@@ -118,19 +134,33 @@ impl Climb {
         self.latency += if self.latency > 0.0 { (latency - self.latency) / 16.0 } else { latency };
 
         // A success says that there is more room only if the pace was what held the request back.
-        if !may_grow || sample.true_gap > 1.3 * interval * sample.weight || !(auto || self.knows_limit()) {
+        if !may_grow || sample.true_gap > PRESSED * interval * sample.weight || !(auto || self.knows_limit())
+        {
             return;
         }
-        let response = self.response_time(interval);
-        let (speed, unproven) = if self.knows_limit() {
-            let creep = 2.0 * BAND / (self.shortest_creep(interval) * f64::from(self.patience));
-            let excess = (pace / self.limit() - 1.0 - BAND).max(0.0);
-            (creep + (ACCELERATION * excess).min(TOP_SPEED) / response, 0.0)
-        } else {
-            (TOP_SPEED / response, START)
-        };
+
+        let speed = self.speed(pace);
+        let unproven = if self.knows_limit() { 0.0 } else { START };
         if pace < self.limit().max(unproven + HEADROOM * self.traffic) {
             self.pace = (pace + speed * sample.weight.min(4.0)).min(FASTEST);
+        }
+    }
+
+    /// How fast the pace grows from `pace`, in e-folds a second. Each success adds this much to it.
+    fn speed(&self, pace: f64) -> f64 {
+        let (limit, response) = (self.limit(), self.response_time(1.0 / pace));
+        let past = |edge: f64| (ACCELERATION * (pace / limit - edge)).clamp(0.0, TOP_SPEED);
+        let under_band = limit * (1.0 - BAND) - pace;
+        if !self.knows_limit() {
+            TOP_SPEED / response
+        } else if under_band > limit * 1e-6 {
+            (RETURN_SPEED / self.lag()).min(under_band)
+        } else if self.patience == 0.0 {
+            (SEARCH_SPEED + past(ROUGH)) / response
+        } else if pace < limit * (1.0 + BAND) {
+            2.0 * BAND / (self.shortest_creep(1.0 / pace) * f64::from(self.patience))
+        } else {
+            (TAKE_OFF + past(1.0 + BAND)) / response
         }
     }
 
@@ -158,12 +188,17 @@ impl Climb {
     /// Takes `rate` as the limit, and starts a creep through it.
     pub(super) fn settle_on(&mut self, rate: f64) {
         let rate = rate.clamp(SLOWEST, FASTEST);
-        if !self.knows_limit() {
-            self.patience = 1.5;
-        } else if rate > self.limit() * MOVED || rate < self.limit() / MOVED {
+        if self.patience < 1.0 || rate > self.limit() * MOVED || rate < self.limit() / MOVED {
             self.patience = 1.0;
         }
         (self.limit, self.pace, self.ceiling) = (rate as f32, rate * (1.0 - BAND), 0.0);
+        self.proven = self.limit;
+    }
+
+    /// Goes back to `limit`, and forgets the window that noise seemed to show.
+    pub(super) fn restore(&mut self, limit: f64) {
+        self.lag = 0.0;
+        self.settle_on(limit);
     }
 
     /// Takes as the limit a `rate` that the server counts over about `length`.
@@ -172,17 +207,97 @@ impl Climb {
         self.settle_on(rate);
     }
 
-    /// Ends a creep that met the limit, at `rate`, and lost `pause` to the refusal.
-    pub(super) fn confirm(&mut self, rate: f64, pause: f64) {
-        if rate < self.limit() * MOVED && rate > self.limit() / MOVED {
-            // A limit that has been lowered is often raised again, so it is tried more often.
-            let lowered = self.limit * 1.5 < self.peak;
-            let gain = if lowered { PATIENCE_GAIN.sqrt() } else { PATIENCE_GAIN };
-            let worth_the_pause = CREEP_FOR_A_PAUSE * pause / self.shortest_creep(1.0 / rate);
-            self.patience = (self.patience * gain).max(worth_the_pause as f32).min(MOST_PATIENCE);
-            self.peak = self.limit.max(self.peak * 0.95);
-            self.lag *= 0.95;
+    /// Takes as the limit a little under `rate`, at which the server blocked us for `penalty`.
+    pub(super) fn settle_under_penalty(&mut self, rate: f64, penalty: f64) {
+        self.settle_on(rate * (1.0 - 2.0 * BAND));
+        self.note_lag(penalty);
+        self.patience = self.patience.max(MOST_PATIENCE / 4.0);
+    }
+
+    /// Moves the limit to what a cycle has shown.
+    pub(super) fn remeasure(&mut self, measure: &Measure) -> Outcome {
+        let proven = f64::from(self.proven);
+        match self.follow(measure) {
+            _ if measure.pace < proven || self.limit() < proven * (1.0 - BAND) => Outcome::Surprised,
+            outcome => outcome,
         }
-        self.settle_on(rate);
+    }
+
+    fn follow(&mut self, measure: &Measure) -> Outcome {
+        let (before, proven) = (self.limit(), f64::from(self.proven));
+        let was_guess = before > proven * (1.0 + BAND);
+        if measure.pace >= before && !(was_guess && measure.is_brief) {
+            return self.confirm(measure);
+        }
+        if !was_guess {
+            self.fall_back(measure, 0.0);
+            return Outcome::Surprised;
+        }
+        if measure.is_brief && measure.pace < proven * MOVED && measure.pace < before / MOVED {
+            // A window is still full of the overshoot. If the guess is wrong, the next refusal will say so.
+            (self.pace, self.ceiling) = (measure.whole.min(measure.pace), 0.0);
+            self.proven = self.pace as f32 / MOVED as f32;
+            return Outcome::Searching;
+        }
+        if measure.is_brief {
+            self.caution += (1.0 - self.caution) * 0.8;
+            self.fall_back(measure, proven.min(measure.pace * (1.0 - BAND)));
+        } else {
+            self.settle_between(measure, self.caution.into());
+            self.caution += (1.0 - self.caution) * 0.5;
+        }
+        Outcome::Searching
+    }
+
+    /// Ends a cycle that was refused under the limit.
+    fn fall_back(&mut self, measure: &Measure, floor: f64) {
+        // The refused request found some part of a token, which matters when few got through.
+        let rate = measure.whole * (1.0 + 0.3 / measure.accepted);
+        self.settle_on(rate.min(measure.pace).max(floor));
+    }
+
+    /// Ends a cycle that passed the limit.
+    fn confirm(&mut self, measure: &Measure) -> Outcome {
+        let (before, patience) = (self.limit(), self.patience);
+        // No bucket at the old limit could have let so much through, so old doubts do not apply.
+        let has_risen = measure.whole > before * (1.0 + 2.0 * BAND) && !self.is_costly(measure);
+        let caution = if has_risen { 0.0 } else { self.caution.into() };
+        self.settle_between(measure, caution);
+        self.caution *= 0.9;
+        let change = (self.limit() / before - 1.0).abs();
+        if !measure.is_brief && measure.pace > self.limit() * ROUGH && caution < 0.5 {
+            self.patience = 0.0;
+            return Outcome::Searching;
+        }
+        if change > MOVED - 1.0 {
+            return Outcome::Searching;
+        }
+        // A limit that has been lowered is often raised again, so it is tried more often.
+        let lowered = self.limit * 1.5 < self.peak;
+        let patience =
+            if lowered { patience * PATIENCE_GAIN.sqrt() } else { (patience * PATIENCE_GAIN).max(2.0) };
+        let worth_the_pause = CREEP_FOR_A_PAUSE * measure.pause / self.shortest_creep(1.0 / self.limit());
+        self.patience = patience.max(worth_the_pause as f32).clamp(1.0, MOST_PATIENCE);
+        self.peak = self.limit.max(self.peak * 0.95);
+        self.lag *= 0.95;
+        if change < BAND { Outcome::Confirmed } else { Outcome::Searching }
+    }
+
+    /// Whether the refusal stopped us for long enough to drain a window, and to make another one dear.
+    fn is_costly(&self, measure: &Measure) -> bool {
+        measure.pause > self.lag() / 2.0
+    }
+
+    /// Settles on a window's reading of `measure`, or as `caution` nears 1, on a bucket's.
+    fn settle_between(&mut self, measure: &Measure, caution: f64) {
+        // The creep should end, not pass its middle, where a window is full.
+        let guess = (measure.recent / (1.0 + 0.7 * BAND) - measure.whole).max(0.0);
+        let before = self.limit();
+        self.settle_on(measure.whole + guess * (1.0 - caution));
+        self.proven = measure.whole as f32;
+        if !measure.is_brief && !self.is_costly(measure) {
+            let a_window_ago = measure.recent * measure.recent / measure.pace;
+            self.pace = self.pace.min(a_window_ago.max(before.min(self.limit()) * (1.0 - BAND)));
+        }
     }
 }

@@ -6,12 +6,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::climb::Climb;
 use crate::budget::stamp::Heard;
 
-/// Where between a cycle's mean pace and its last the mean of the last stretch lies, when the pace was
-/// speeding up.
-const LAST_STRETCH: f64 = 0.4;
+/// A running mean with this share of a window for its memory is close to the mean over the window.
+const MEMORY: f64 = 0.45;
 
 /// `Retry-After` is in whole seconds, so the server may have had room up to this much sooner.
 const WAIT_ROUNDING: f64 = 1.0;
@@ -52,6 +50,22 @@ impl Sample {
     }
 }
 
+/// What a cycle shows of the limit.
+pub(super) struct Measure {
+    /// The rate over all of it, which is a bucket's rate and no more than a window's.
+    pub whole: f64,
+    /// The rate over its last stretch, which is a window's rate and no less than a bucket's.
+    pub recent: f64,
+    /// How many got through.
+    pub accepted: f64,
+    /// It ended before a window could have filled.
+    pub is_brief: bool,
+    /// The pace at its refusal.
+    pub pace: f64,
+    /// The time that its refusal cost.
+    pub pause: f64,
+}
+
 /// How a request was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -76,6 +90,8 @@ pub(super) struct Cycle {
     unpaused: u64,
     accepted: f64,
     busy: f64,
+    /// A running mean of the rate.
+    recent: f64,
     /// Requests accepted after the first refusal, and their time.
     stragglers: f32,
     straggling: f32,
@@ -110,6 +126,11 @@ impl Cycle {
         self.is_ending() && accepted.sequence > self.unwarned
     }
 
+    /// Whether, with `latest` sent, a request has gone since the pause was set.
+    pub(super) fn has_tried_again(&self, latest: u64) -> bool {
+        latest > self.unpaused
+    }
+
     pub(super) fn kind(&self) -> Kind {
         [Kind::Bare, Kind::Named, Kind::Unavailable, Kind::Explained][usize::from(self.kind % 4)]
     }
@@ -136,17 +157,19 @@ impl Cycle {
         self.busy + f64::from(self.straggling + self.refused_time)
     }
 
-    pub(super) fn add(&mut self, sample: &Sample) {
+    pub(super) fn add(&mut self, sample: &Sample, lag: f64) {
         if self.includes(sample) {
             self.time_first(sample);
             (self.accepted, self.busy) = (self.accepted + sample.weight, self.busy + sample.gap);
+            self.recent += (sample.weight - self.recent * sample.gap)
+                / (sample.gap / 2.0 + MEMORY * lag).max(sample.gap);
         }
     }
 
     /// The gap before a cycle's first request is the last cycle's pause, so it takes the second's interval.
     fn time_first(&mut self, second: &Sample) {
         if self.busy == 0.0 {
-            self.busy = self.accepted * second.interval;
+            (self.busy, self.recent) = (self.accepted * second.interval, 1.0 / second.interval);
         }
     }
 
@@ -217,21 +240,27 @@ impl Cycle {
     }
 
     /// The rate of the last stretch before the refusal.
-    pub(super) fn rate_before(&self, climb: &Climb) -> f64 {
-        let mean = self.accepted / self.busy;
-        if self.busy <= climb.lag() { mean } else { mean + LAST_STRETCH * (self.refused_pace() - mean) }
+    pub(super) fn rate_before(&self, lag: f64) -> f64 {
+        if self.busy <= lag { self.accepted / self.busy } else { self.recent }
     }
 
     /// The server's rate, given that it had room again at some point in `idle` after the last refusal.
-    pub(super) fn measure(&self, idle: f64, climb: &Climb) -> f64 {
+    pub(super) fn measure(&self, idle: f64, lag: f64) -> Measure {
         // After a long cycle, only rounding is likely to have kept us waiting.
-        let shut = idle / 2.0 * (2.0 * climb.lag() / self.length()).min(1.0);
+        let shut = idle / 2.0 * (lag / self.busy).min(1.0);
         let whole = self.accepted().max(1.0) / (self.length() + shut);
-        if !climb.is_beyond_band(self.refused_pace()) || self.accepted == 0.0 {
-            return whole;
+        let accepted = self.rate_before(lag) * lag + f64::from(self.stragglers);
+        // The first refusal came as the window filled, and took none of its time.
+        let after = (self.length() - self.busy - 1.0 / self.refused_pace()).max(0.0);
+        let shut = if self.kind() == Kind::Named && after < lag / 2.0 { 0.0 } else { shut };
+        let is_brief = self.busy < lag * 0.9;
+        Measure {
+            whole,
+            recent: if is_brief { whole } else { accepted / (lag + after + shut) },
+            accepted: self.accepted(),
+            is_brief,
+            pace: self.refused_pace(),
+            pause: self.blocked_for() + idle,
         }
-        let stretch = self.busy.min(climb.lag());
-        let accepted = self.rate_before(climb) * stretch + f64::from(self.stragglers);
-        whole.max(accepted / (self.length() - self.busy + stretch + idle / 2.0))
     }
 }

@@ -21,11 +21,14 @@ use bytemuck::{Pod, Zeroable};
 use http::StatusCode;
 
 use super::Limits;
+use super::quota::Room;
+use super::record::Head;
 use super::stamp::{Heard, duration};
+use crate::Moment;
 use crate::rate::Pace;
 use crate::reading::Verdict;
 use blocks::Blocks;
-use climb::Climb;
+use climb::{Climb, Outcome};
 use cycle::{Cycle, Kind, Sample};
 use noise::{Finding, Noise};
 use told::Told;
@@ -59,16 +62,28 @@ impl Learner {
         let seconds = if limits.adaptive {
             let paced = self.climb.interval(limits.is_auto()).max(told).max(limits.interval() * 1e-9);
             // Scaling the stated interval there and back could leave it a hair above itself.
-            if paced <= limits.interval() * 1e-9 && !self.told.is_strained() && !self.cycle.is_ending() {
+            if paced <= limits.interval() * 1e-9 && !self.told.is_strained() {
                 return None;
             }
-            (paced * self.told.slowdown()).max(self.cycle.pause().min(LONGEST_GAP))
+            paced * self.told.slowdown()
         } else if limits.is_auto() && told == 0.0 {
             1.0 / climb::START
         } else {
             told
         };
         Some(seconds * 1e9)
+    }
+
+    /// Keeps sends apart while the server refuses everything. `head` has the latest of them.
+    pub(super) fn narrow(&self, room: &mut Room, now: Moment, head: &Head, limits: &Limits) {
+        if self.cycle.pause() > 0.0 && limits.adaptive && *limits.pace() != Pace::Off {
+            let until = head.last.at + duration(self.cycle.pause().min(LONGEST_GAP));
+            if self.cycle.has_tried_again(head.sent) {
+                room.awaits_reply |= now < until;
+            } else {
+                room.paced_until = room.paced_until.max(until);
+            }
+        }
     }
 
     /// The most requests that may be in flight.
@@ -125,12 +140,9 @@ impl Learner {
     }
 
     fn advance(&mut self, sample: &Sample, limits: &Limits) {
-        self.cycle.add(sample);
+        self.cycle.add(sample, self.climb.lag());
         let held_back = self.told.is_strained() || self.noise.is_on_trial();
         self.climb.on_accepted(sample, limits.is_auto(), !held_back && self.cycle.includes(sample));
-        if self.climb.is_past_limit() {
-            self.noise.on_clean_stretch();
-        }
     }
 
     fn on_refused(
@@ -152,6 +164,9 @@ impl Learner {
             }
         }
         let repeats = self.cycle.add_refusal(sample, kind, named.unwrap_or_default().as_secs_f64());
+        if repeats > 0 {
+            self.noise.on_repeat(repeats);
+        }
         self.revise(limits);
         let guess = match named {
             Some(wait) if !wait.is_zero() => wait.as_secs_f64() * LENGTHENING.powi(repeats.min(64) as i32),
@@ -169,7 +184,7 @@ impl Learner {
             return;
         }
         if self.climb.knows_limit() || limits.is_auto() {
-            self.climb.stay_under(self.cycle.measure(0.0, &self.climb));
+            self.climb.stay_under(self.cycle.measure(0.0, self.climb.lag()).whole);
         }
     }
 
@@ -185,17 +200,21 @@ impl Learner {
         let (cycle, is_block) = (self.cycle, self.is_block());
         let is_first = !self.climb.knows_limit();
         let idle = cycle.idle_before(first);
-        self.blocks.add(&cycle, idle);
+        let is_penalty = self.blocks.add(&cycle, idle);
         self.cycle = Cycle::starting_with(first);
         self.noise.on_new_cycle();
 
         if cycle.kind() == Kind::Explained || cycle.accepted() == 0.0 {
             self.climb.resume();
+        } else if is_penalty {
+            self.climb.settle_under_penalty(cycle.rate_before(self.climb.lag()), cycle.blocked_for());
         } else if is_block {
             match self.blocks.on_block(&cycle, is_first && limits.is_auto()) {
                 Some(window) => self.climb.settle_on_window(window.rate, window.length),
                 None if cycle.kind() == Kind::Unavailable => self.climb.resume(),
-                None if is_first && limits.is_auto() => self.climb.settle_on(cycle.rate_before(&self.climb)),
+                None if is_first && limits.is_auto() => {
+                    self.climb.settle_on(cycle.rate_before(self.climb.lag()))
+                }
                 None => self.climb.settle_on(cycle.refused_pace()),
             }
         } else if is_first && !limits.is_auto() {
@@ -208,20 +227,23 @@ impl Learner {
 
     fn remeasure(&mut self, cycle: &Cycle, idle: f64) {
         self.climb.note_lag(cycle.window_at_least(idle));
-        if self.climb.is_surprised_at(cycle.refused_pace()) {
-            let ceiling = cycle.refused_pace() * self.noise.on_surprise(cycle.accepted(), self.climb.limit());
-            self.climb.settle_on(cycle.measure(idle, &self.climb).min(ceiling));
-            if self.noise.is_on_trial() {
-                self.climb.stay_under(self.climb.limit() * noise::TRIAL_PACE);
-            }
-        } else {
-            self.climb.confirm(cycle.measure(idle, &self.climb), cycle.blocked_for() + idle);
+        let limit = self.climb.limit();
+        match self.climb.remeasure(&cycle.measure(idle, self.climb.lag())) {
+            Outcome::Confirmed => self.noise.on_confirmation(),
+            Outcome::Surprised => self.noise.on_surprise(limit),
+            Outcome::Searching => self.noise.on_overrun(),
+        }
+        if self.noise.is_on_trial() {
+            self.climb.stay_under(self.climb.limit() * noise::TRIAL_PACE);
         }
     }
 
     fn act_on(&mut self, finding: Option<Finding>) {
         match finding {
-            Some(Finding::Noise { limit_before }) => self.climb.settle_on(limit_before),
+            Some(Finding::Noise { limit_before }) => {
+                self.climb.restore(limit_before);
+                self.blocks = Blocks::zeroed();
+            }
             Some(Finding::Limit) => self.climb.settle_on(self.climb.limit()),
             None => return,
         }

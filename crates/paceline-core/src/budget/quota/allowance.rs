@@ -4,32 +4,39 @@ use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Room;
+use super::{Room, reset};
 use crate::Moment;
 use crate::budget::stamp::{Heard, duration};
-use crate::budget::{Cost, MARGIN};
-use crate::rate::Unit;
+use crate::budget::{Cost, Limits, MARGIN};
+use crate::rate::{Pace, Unit};
 use crate::reading::{Quota, Verdict};
 
-/// A request may be overtaken on its way by those sent up to this much later.
+/// A request may be overtaken on its way by those sent up to this many seconds later.
 const OVERTAKING: f32 = 0.05;
 
-/// With no reset and no window to go by, an empty allowance is tried again after this long.
-const BLIND_WAIT: Duration = Duration::from_secs(1);
+/// How long the reply that will tell the count is awaited before we act without it.
+const REPLY_AWAITED: Duration = Duration::from_secs(3);
 
-/// With no reset, a window up to this long is waited out. A longer one is tried as it would refill.
-const WINDOW_WAITED_OUT: Duration = Duration::from_secs(60);
-
-/// A reset this many roundings away is given one more, in case it was rounded down. A nearer one gets it
-/// only after a refusal has shown that, since it would cost too much of the window.
-const DISTANT: u32 = 30;
-
-/// How long the reply that will tell the new count is awaited before another request goes to ask.
-const REPLY_AWAITED: Duration = Duration::from_secs(2);
+/// A refill that is further off than this is a hold, which callers can see and need not sit out.
+const LONGEST_GAP: Duration = Duration::from_secs(2);
 
 /// Each send drains more than its cost when others share the allowance. Under this factor, it is only
 /// replies out of order.
 const SHARED: f32 = 1.15;
+
+/// A reset that brings back this much of an allowance is a fixed window's.
+const RENEWED: f64 = 0.75;
+
+/// A reset has proved to be rounded down.
+const ROUNDS_DOWN: u32 = 1;
+/// A reset has brought back the whole allowance.
+const RENEWS: u32 = 2;
+/// A reset has brought back only a part.
+const TRICKLES: u32 = 4;
+/// The reset has passed, and no reply has yet told the new count.
+const REOPENED: u32 = 8;
+/// Replies are still to come that may show more left than the copy does.
+const UNSETTLED: u32 = 16;
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -40,27 +47,40 @@ pub(super) struct Allowance {
     left: f64,
     /// When it resets, or for one that refills, when `left` was true.
     at: Moment,
-    /// When the latest send was.
     last_send: Moment,
     /// The newest send that has been answered, and the count in that answer.
     answered: u64,
     reported: u64,
     /// The latest send before this copy began. Earlier stamps hold another allowance's total.
     begun_after: u64,
-    /// Units that it gains a second, if it refills, and the most that it holds.
+    /// The lowest count since it last rose.
+    lowest: f32,
+    /// Its size as stated, or else as large as it has been seen.
+    size: f32,
+    /// Units that it gains a second, if it refills.
     refill: f32,
-    limit: f32,
+    /// Seconds to leave between sends.
+    braking: f32,
+    /// How far the count falls for each unit that we spend.
+    drain: f32,
     /// A running total of costs, which wraps, and its value at the `answered` send.
     spent: u32,
     spent_when_answered: u32,
-    /// How far the count falls for each unit that we spend.
-    drain: f32,
-    /// What may be spent after a reset before a reply has told the new count.
-    opening: f32,
-    /// Nonzero once a reset has proved to be rounded down.
-    rounds_down: u32,
-    /// Nonzero from the first send after a reset to the first reply.
-    reopened: u32,
+    flags: u32,
+}
+
+/// One report, set against the copy.
+struct Update<'a> {
+    quota: &'a Quota,
+    sent_at: Moment,
+    refused: bool,
+    /// Its request was sent after the reset that the copy was waiting for.
+    after_reset: bool,
+    /// Since the last report, the count has fallen by all that was spent.
+    only_fell: bool,
+    /// The range in which what is left now must lie.
+    least_left: f64,
+    most_left: f64,
 }
 
 impl Allowance {
@@ -76,12 +96,12 @@ impl Allowance {
         self.reported
     }
 
-    pub(super) fn has_more_than(&self, quota: &Quota) -> bool {
-        self.reported > quota.remaining
-    }
-
     pub(super) fn spent(&self) -> u32 {
         self.spent
+    }
+
+    fn has(&self, flag: u32) -> bool {
+        self.flags & flag != 0
     }
 
     fn refills(&self) -> bool {
@@ -94,47 +114,52 @@ impl Allowance {
     }
 
     pub(super) fn narrow(&self, room: &mut Room, now: Moment, cost: &Cost) {
+        if self.braking > 0.0 {
+            room.paced_until = room.paced_until.max(self.last_send + duration(self.braking.into()));
+        }
         // Others may take their share, and as much again, before this send arrives.
         let amount = cost.of(self.unit);
-        let needed = (2.0 * self.charge(amount) - amount as f64).max(1.0);
+        let needed = 2.0 * self.charge(amount) - amount as f64;
         // A cost beyond the whole allowance is the server's to refuse, not ours to wait on for ever.
-        let short = if self.limit > 0.0 { needed.min(self.limit.into()) } else { needed } - self.left;
+        let short = needed.min(self.size.into()).max(1.0) - self.left;
         if short <= 0.0 {
-        } else if self.refills() {
+            return;
+        }
+        let reply_is_due = now < self.last_send + REPLY_AWAITED;
+        if self.refills() {
             let at = self.at + duration(short / f64::from(self.refill));
-            let bound = if at > now + REPLY_AWAITED { &mut room.resets_at } else { &mut room.refilled_at };
+            let bound = if at > now + LONGEST_GAP { &mut room.resets_at } else { &mut room.paced_until };
             *bound = at.max(*bound);
-        } else if self.reopened == 0 {
-            room.resets_at = room.resets_at.max(self.at);
+        } else if self.has(REOPENED) {
+            room.awaits_reply |= reply_is_due;
+        } else if self.has(UNSETTLED) && self.lowest > 0.0 && reply_is_due && now < self.at {
+            room.awaits_reply = true;
         } else {
-            room.awaits_reply |= now < self.last_send + REPLY_AWAITED;
+            room.resets_at = room.resets_at.max(self.at);
         }
     }
 
-    pub(super) fn spend(&mut self, now: Moment, cost: &Cost) {
+    pub(super) fn spend(&mut self, at: Moment, cost: &Cost) {
         if self.refills() {
-            (self.left, self.at) = (self.level_at(now), self.at.max(now));
-        } else if now >= self.at && self.reopened == 0 {
-            (self.left, self.reopened) = (self.left.max(self.opening.max(1.0).into()), 1);
+            let gained = at.since(self.at).as_secs_f64() * f64::from(self.refill);
+            (self.left, self.at) = ((self.left + gained).min(self.size.into()), self.at.max(at));
+        } else if at >= self.at && !self.has(REOPENED) {
+            // One request goes to ask what is there, unless resets are known to bring it all back.
+            let opening = if self.has(RENEWS) && !self.has(TRICKLES) { self.size / 2.0 } else { 1.0 };
+            self.left = self.left.max(opening.into());
+            self.flags |= REOPENED;
         }
         let amount = cost.of(self.unit);
         self.left -= self.charge(amount);
         self.spent = self.spent.wrapping_add(amount as u32);
-        self.last_send = now;
-    }
-
-    fn level_at(&self, now: Moment) -> f64 {
-        let gained = now.nanos_since(self.at) as f64 * 1e-9 * f64::from(self.refill);
-        (self.left + gained).min(self.limit.into())
+        (self.last_send, self.flags) = (at, self.flags | UNSETTLED);
     }
 
     /// Whether a reply that does not mention this allowance shows that it no longer applies.
     pub(super) fn is_outdated_by(&self, heard: Heard<'_>) -> bool {
         let names_others = !heard.report.reading.quotas.is_empty();
-        let has_lapsed = heard.report.permit.at >= self.at && !self.refills();
-        let is_spent = self.reported == 0 && !has_lapsed && !self.refills();
-        heard.stamp().sequence > self.answered
-            && (has_lapsed || (names_others && !is_spent) || self.refills())
+        let has_lapsed = self.refills() || heard.report.permit.at >= self.at;
+        heard.stamp().sequence > self.answered && (has_lapsed || (names_others && self.reported > 0))
     }
 
     /// Takes in a report of this allowance, which is kept at `place`.
@@ -144,92 +169,91 @@ impl Allowance {
         quota: &Quota,
         heard: Heard<'_>,
         place: usize,
-        most: Duration,
+        limits: &Limits,
     ) {
-        let (stamp, sent_at) = (heard.stamp(), heard.report.permit.at);
-        if stamp.sequence < self.answered {
-            return;
-        }
-        let own = heard.report.cost.of(self.unit);
-        let spent_then = if stamp.sequence > self.begun_after {
-            stamp.spent[place]
-        } else {
-            // Sends from before this copy began are taken to have cost what this one did.
-            ((self.begun_after - stamp.sequence).saturating_mul(own) as u32).wrapping_neg()
-        };
-        let is_new = self.answered == 0;
-        let was_reset = is_new || (sent_at >= self.at && !self.refills());
-        let spent_between = f64::from(spent_then.wrapping_sub(self.spent_when_answered));
-        let fall = self.reported as f64 - quota.remaining as f64;
-        let refused = heard.report.reading.verdict == Verdict::Throttled;
-        if !was_reset && !refused && !quota.refills && spent_between > 0.0 && fall >= 0.0 {
-            self.drain += ((fall / spent_between).min(1000.0) as f32 - self.drain) / 8.0;
-        }
-
-        // Requests sent just before this one may have arrived after it, so the count is a range. The copy
-        // is kept if it lies within that.
-        let most_left = quota.remaining as f64 - self.charge(self.spent.wrapping_sub(spent_then).into());
-        let overtaken = (OVERTAKING / stamp.gap.max(1e-6)).ceil().min(stamp.in_flight as f32);
-        let least_left = most_left - f64::from(overtaken) * self.charge(own);
-
-        self.limit = quota.limit.unwrap_or(0) as f32;
-        self.refill = refill_rate(quota, most).unwrap_or(if quota.refills { self.refill } else { 0.0 });
-        if self.refills() && self.limit > 0.0 {
-            (self.left, self.at, self.reopened) = (least_left, (sent_at + MARGIN).min(now), 0);
-        } else {
-            self.refill = 0.0;
-            if was_reset && !is_new {
-                self.opening = (quota.remaining / 2) as f32;
-                self.rounds_down |= u32::from(refused && quota.reset.is_some_and(|it| it <= quota.rounding));
+        if heard.stamp().sequence >= self.answered {
+            let update = self.compare(quota, heard, place);
+            let seen = quota.remaining.saturating_add(heard.report.cost.of(self.unit)) as f32;
+            self.size = quota.limit.map_or(self.size.max(seen), |limit| limit as f32);
+            let known_refill = if quota.refills && quota.limit.is_some() { self.refill } else { 0.0 };
+            self.refill = reset::refill_rate(quota, limits.max_hold).unwrap_or(known_refill);
+            if self.refills() {
+                (self.left, self.at, self.braking) =
+                    (update.least_left, (update.sent_at + MARGIN).min(now), 0.0);
+            } else {
+                self.follow_window(now, &update, limits);
             }
-            let resets_at = now + self.time_to_reset(quota).min(most);
-            // Each report bounds the same reset from above, until the count shows that it has come.
-            let same_reset = !was_reset && fall >= spent_between && !refused;
-            let earliest = (sent_at + quota.reset.unwrap_or_default()) - 3 * quota.rounding;
-            let tightens = same_reset && quota.reset.is_some() && self.at > earliest;
-            self.at = if tightens { self.at.min(resets_at) } else { resets_at };
-            self.left = if was_reset { least_left } else { self.left.max(least_left).min(most_left) };
-            self.reopened = 0;
+            (self.answered, self.reported) = (heard.stamp().sequence, quota.remaining);
         }
-        (self.answered, self.reported, self.spent_when_answered) =
-            (stamp.sequence, quota.remaining, spent_then);
+        self.lowest = self.lowest.min(quota.remaining as f32);
+        if heard.is_alone && !self.refills() && !self.has(REOPENED) {
+            // Every request has been answered, so the lowest count has counted them all.
+            self.left = self.left.max(self.lowest.into());
+            self.flags &= !UNSETTLED;
+        }
     }
 
-    fn time_to_reset(&self, quota: &Quota) -> Duration {
-        let wait = match (quota.reset, quota.window) {
-            (Some(reset), _) if self.rounds_down > 0 || reset > quota.rounding.saturating_mul(DISTANT) => {
-                reset.saturating_add(quota.rounding)
-            }
-            (Some(reset), _) => reset,
-            (None, Some(window)) if window <= WINDOW_WAITED_OUT => window,
-            (None, Some(window)) => window.div_f64(quota.limit.unwrap_or(1).max(1) as f64 + 1e-3),
-            (None, None) => BLIND_WAIT,
+    fn compare<'a>(&mut self, quota: &'a Quota, heard: Heard<'_>, place: usize) -> Update<'a> {
+        let (stamp, sent_at) = (heard.stamp(), heard.report.permit.at);
+        let own = heard.report.cost.of(self.unit);
+        let spent_then = match self.begun_after.checked_sub(stamp.sequence) {
+            // Sends from before this copy began are taken to have cost what this one did.
+            Some(between) => (between.saturating_mul(own) as u32).wrapping_neg(),
+            None => stamp.spent[place],
         };
-        wait.saturating_add(MARGIN / 4)
+        let spent_between = f64::from(spent_then.wrapping_sub(self.spent_when_answered));
+        self.spent_when_answered = spent_then;
+        let fall = self.reported as f64 - quota.remaining as f64;
+        let after_reset = sent_at >= self.at;
+        let refused = heard.report.reading.verdict == Verdict::Throttled;
+        // Requests sent just before this one may have arrived after it, and be missing from its count.
+        let overtaken = (OVERTAKING / stamp.gap.max(1e-6)).ceil().min(stamp.in_flight as f32);
+        if !after_reset && !refused && spent_between > 0.0 && fall >= -f64::from(overtaken) {
+            let sends = (stamp.sequence - self.answered) as f32;
+            let weight = sends / (sends + 7.0 + 8.0 * overtaken);
+            self.drain += ((fall / spent_between).min(1000.0) as f32 - self.drain) * weight;
+        }
+        if after_reset || quota.remaining as f32 > self.lowest + overtaken {
+            self.lowest = quota.remaining as f32;
+        }
+        let most_left = quota.remaining as f64 - self.charge(self.spent.wrapping_sub(spent_then).into());
+        let least_left = most_left - f64::from(overtaken) * self.charge(own);
+        Update {
+            quota,
+            sent_at,
+            refused,
+            after_reset,
+            only_fell: fall >= spent_between,
+            least_left,
+            most_left,
+        }
+    }
+
+    fn follow_window(&mut self, now: Moment, update: &Update<'_>, limits: &Limits) {
+        let &Update { quota, refused, after_reset, least_left, most_left, .. } = update;
+        if after_reset && self.answered > 0 {
+            let is_whole = quota.remaining as f64 + 1.0 >= RENEWED * f64::from(self.size);
+            let was_early = refused && quota.reset.is_some_and(|reset| reset <= quota.rounding);
+            self.flags |= if is_whole { RENEWS } else { TRICKLES } | if was_early { ROUNDS_DOWN } else { 0 };
+        }
+        let resets_at = now + reset::time_to_reset(quota, self.has(ROUNDS_DOWN)).min(limits.max_hold);
+        // Each report bounds the same reset from above, until the count shows that it has come.
+        let could_be_same = |reset| self.at + quota.rounding.saturating_mul(3) > update.sent_at + reset;
+        let is_same = !after_reset && update.only_fell && !refused && quota.reset.is_some_and(could_be_same);
+        self.at = if is_same { self.at.min(resets_at) } else { resets_at };
+        self.left = if after_reset { least_left } else { self.left.max(least_left).min(most_left) };
+        self.flags = self.flags & !REOPENED | UNSETTLED;
+        let brakes = *limits.pace() != Pace::Off;
+        self.braking = if brakes { reset::braking(quota, self.size.into()) as f32 } else { 0.0 };
     }
 
     pub(super) fn needed_until(&self) -> Moment {
-        if self.refills() {
-            return self.at + duration((f64::from(self.limit) - self.left) / f64::from(self.refill));
-        }
-        self.at
+        let refilling =
+            if self.refills() { (f64::from(self.size) - self.left) / f64::from(self.refill) } else { 0.0 };
+        self.at + duration(refilling)
     }
 
     pub(super) fn each_moment(&mut self, change: &impl Fn(&mut Moment)) {
         [&mut self.at, &mut self.last_send].into_iter().for_each(change);
     }
-}
-
-/// The least that a refilling allowance can be gaining a second. It fills within `most` at the slowest.
-fn refill_rate(quota: &Quota, most: Duration) -> Option<f32> {
-    let limit = quota.limit.filter(|_| quota.refills)?;
-    let (amount, time) = match (quota.window, quota.reset) {
-        (Some(window), _) => (limit, window),
-        // The count is rounded down, so up to one unit less is missing than it says.
-        (None, Some(reset)) if limit > quota.remaining => {
-            ((limit - quota.remaining - 1).max(1), reset.saturating_add(quota.rounding))
-        }
-        _ => return None,
-    };
-    Some(amount as f32 / time.min(most).as_secs_f32().max(1e-3))
 }

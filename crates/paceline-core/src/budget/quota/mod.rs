@@ -1,6 +1,7 @@
 //! The allowances that a server reports: spending what is left, and stopping before it refuses.
 
 mod allowance;
+mod reset;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -13,13 +14,13 @@ use allowance::Allowance;
 /// How many of a server's allowances are followed at once. Those nearest to empty are kept.
 pub(super) const ALLOWANCES: usize = 4;
 
-/// What the allowances have to say about a send.
+/// What a server's advice has to say about a send.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Room {
     /// One is spent until then.
     pub resets_at: Moment,
-    /// One that refills steadily will have enough then.
-    pub refilled_at: Moment,
+    /// There is room, or will soon be, but not before then.
+    pub paced_until: Moment,
     /// Only a reply that is on its way can tell whether there is room.
     pub awaits_reply: bool,
 }
@@ -66,7 +67,7 @@ impl Quotas {
         for quota in &reading.quotas {
             if let Some(place) = self.place_for(quota, heard, mentioned) {
                 mentioned |= 1 << place;
-                self.places[place].hear(now, quota, heard, place, limits.max_hold);
+                self.places[place].hear(now, quota, heard, place, limits);
             }
         }
         // Otherwise requests that an allowance does not count would go on draining our copy of it.
@@ -87,12 +88,13 @@ impl Quotas {
         let known = self.used_places().find(|&place| self.places[place].is(quota));
         if let Some(place) = known {
             // Of two that a reply does not tell apart, the emptier counts.
-            return (mentioned >> place & 1 == 0 || self.places[place].has_more_than(quota)).then_some(place);
+            return (mentioned >> place & 1 == 0 || self.places[place].reported() > quota.remaining)
+                .then_some(place);
         }
         let free = (0..ALLOWANCES).find(|place| self.used >> place & 1 == 0);
         let fullest = || {
             let place = self.used_places().max_by_key(|&place| self.places[place].reported())?;
-            self.places[place].has_more_than(quota).then_some(place)
+            self.places[place].reported().gt(&quota.remaining).then_some(place)
         };
         let place = free.or_else(fullest)?;
         self.used |= 1 << place;
