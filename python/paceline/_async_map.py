@@ -20,9 +20,17 @@ if TYPE_CHECKING:
     from ._types import Job
 
 
-async def _each(requests: Iterable[Job]) -> AsyncIterator[Job]:
-    for job in requests:
-        yield job
+async def _each(requests: Iterable[Job] | AsyncIterable[Job], broken: list[Exception]) -> AsyncIterator[Job]:
+    """Yield each request. An error in the input is put in `broken`, so that no earlier result is lost."""
+    try:
+        if isinstance(requests, AsyncIterable):
+            async for job in requests:
+                yield job
+        else:
+            for job in requests:
+                yield job
+    except Exception as error:
+        broken.append(error)
 
 
 async def in_order(
@@ -30,6 +38,7 @@ async def in_order(
 ) -> AsyncGenerator[AsyncResponse | ServiceError, None]:
     check(requests, ahead)
     begun: deque[asyncio.Task[AsyncResponse | ServiceError]] = deque()
+    broken: list[Exception] = []
 
     async def send(job: Job) -> AsyncResponse | ServiceError:
         try:
@@ -39,7 +48,7 @@ async def in_order(
 
     with counting(requests, progress) as count:
         try:
-            async for job in requests if isinstance(requests, AsyncIterable) else _each(requests):
+            async for job in _each(requests, broken):
                 begun.append(asyncio.create_task(send(job)))
                 if len(begun) >= ahead:
                     yield await begun.popleft()
@@ -50,6 +59,8 @@ async def in_order(
         finally:
             for left in reversed(begun):
                 left.cancel()
+    if broken:
+        raise broken[0]
 
 
 class _Attended:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, Protocol
+from itertools import islice
+from typing import TYPE_CHECKING, Protocol
 
 from ._errors import InvalidError, ServiceError
 from ._response import Response
@@ -41,43 +42,65 @@ def counting(requests: object, is_shown: bool) -> Iterator[Callable[[], object]]
         yield bar.update
 
 
+class _Failed:
+    """A request that could not be begun."""
+
+    def __init__(self, error: Exception) -> None:
+        self._error = error
+
+    def wait(self) -> Reply:
+        raise self._error
+
+    def cancel(self) -> None:
+        pass
+
+
+def _begin(
+    start: Start, requests: Iterable[Job], cleanup: ExitStack, broken: list[Exception]
+) -> Iterator[Begun]:
+    """Begin each request. An error in the input is put in `broken`, so that no earlier result is lost."""
+    attend = None
+    try:
+        for job in requests:
+            try:
+                task, calls_python = start(job)
+            except ServiceError as error:
+                yield _Failed(error)
+                continue
+            if calls_python and attend is None:
+                from ._async_map import attendant
+
+                attend = cleanup.enter_context(attendant())
+            yield attend(task) if attend and calls_python else task
+    except Exception as error:
+        broken.append(error)
+
+
 def in_order(
     start: Start, requests: Iterable[Job], ahead: int, progress: bool
 ) -> Generator[Response | ServiceError, None, None]:
     check(requests, ahead)
-    begun: deque[Begun | ServiceError] = deque()
-    attend: Callable[[Task[Reply]], Begun] | None = None
-
-    def oldest() -> Response | ServiceError:
-        result: Any = begun[0]
-        try:
-            result = result if isinstance(result, ServiceError) else Response(result.wait())
-        except ServiceError as error:
-            result = error
-        begun.popleft()
-        count()
-        return result  # type: ignore[no-any-return]
-
     with ExitStack() as cleanup:
         count = cleanup.enter_context(counting(requests, progress))
+        broken: list[Exception] = []
+        upcoming = _begin(start, requests, cleanup, broken)
+        begun: deque[Begun] = deque()
         try:
-            for job in requests:
+            while True:
+                begun.extend(islice(upcoming, ahead - len(begun)))
+                if not begun:
+                    break
+                result: Response | ServiceError
                 try:
-                    task, calls_python = start(job)
+                    result = Response(begun[0].wait())
                 except ServiceError as error:
-                    begun.append(error)
-                else:
-                    if calls_python and attend is None:
-                        from ._async_map import attendant
-
-                        attend = cleanup.enter_context(attendant())
-                    begun.append(attend(task) if attend and calls_python else task)
-                if len(begun) >= ahead:
-                    yield oldest()
-            while begun:
-                yield oldest()
+                    result = error
+                begun.popleft()
+                count()
+                yield result
         finally:
             # Newest first, or each in turn would reach the head of the queue before it was cancelled.
             for left in reversed(begun):
-                if not isinstance(left, ServiceError):
-                    left.cancel()
+                left.cancel()
+    if broken:
+        raise broken[0]

@@ -58,6 +58,23 @@ def test_a_progress_bar_counts_the_results(server, run, capsys):
     assert "3/3" in capsys.readouterr().err
 
 
+def test_an_error_in_the_input_is_raised_after_the_results_before_it(server):
+    def jobs():
+        yield from [server.url] * 2
+        raise KeyError("row 3")
+
+    async def collect():
+        async for result in paceline.AsyncClient().map(jobs()):
+            results.append(result)
+
+    results = []
+    with pytest.raises(KeyError, match="row 3"):
+        results.extend(paceline.Client().map(jobs()))
+    with pytest.raises(KeyError, match="row 3"):
+        asyncio.run(collect())
+    assert _outcomes(results) == ["fine"] * 4
+
+
 def test_an_endless_input_is_read_only_so_far_ahead(client, server):
     server.default, numbers = _echo, itertools.count()
     results = client.map((f"/{number}" for number in numbers), ahead=8)

@@ -6,6 +6,7 @@ import pydoc
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -94,6 +95,27 @@ def test_a_forked_child_uses_new_sockets_and_the_same_budget(server, run_python)
     server.assert_paced(started, 50)
     ports = {who: {each.port for each in server.arrivals if each.target == who} for who in server.targets}
     assert len(ports["/child"]) == 9 and ports["/child"].isdisjoint(ports["/parent"])
+
+
+def test_a_child_forked_from_a_loop_does_not_queue_behind_its_parents_tasks(run_python):
+    source = """
+        import asyncio, os, warnings, paceline
+        warnings.simplefilter("ignore", DeprecationWarning)
+
+        async def main():
+            limiter = paceline.Limiter("work", rate="1/30min", share="client")
+            limiter.acquire()
+            waiting = asyncio.create_task(limiter.acquire_async())
+            await asyncio.sleep(0)
+            if os.fork() == 0:
+                limiter.set(rate="10/s")
+                limiter.acquire(), limiter.acquire()
+                os._exit(0)
+            print(os.wait()[1], waiting.done())
+
+        asyncio.run(main())
+    """
+    assert run_python(source) == "0 False"
 
 
 def test_a_stream_stays_the_parents_after_a_fork(server, run_python):
@@ -191,3 +213,8 @@ def test_the_command_runs_and_gives_its_exit_status(server):
 
     assert command("get", server.url).stdout.strip() == "fine"
     assert command("get", "--rate", "quick", server.url).returncode == 2
+
+
+def test_the_example_runs(run_python):
+    example = Path(__file__).parents[2] / "examples" / "quickstart.py"
+    assert run_python(example.read_text()).splitlines()[:2] == ["{'in_stock': True}", "/items/13: not_found"]

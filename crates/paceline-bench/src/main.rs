@@ -4,6 +4,7 @@
 
 mod get;
 mod measure;
+mod python;
 mod queue;
 mod rates;
 mod requests;
@@ -14,8 +15,13 @@ use std::process::ExitCode;
 /// A benchmark's name, and what runs those of its rows whose names contain the given text.
 type Benchmark = (&'static str, fn(&str));
 
-const BENCHMARKS: &[Benchmark] =
-    &[("queue", queue::run), ("requests", requests::run), ("rates", rates::run), ("get", get::run)];
+const BENCHMARKS: &[Benchmark] = &[
+    ("queue", queue::run),
+    ("requests", requests::run),
+    ("rates", rates::run),
+    ("get", get::run),
+    ("python", python::run),
+];
 
 fn main() -> ExitCode {
     let mut arguments = std::env::args().skip(1);

@@ -13,6 +13,7 @@ use pyo3::types::PyDict;
 
 use crate::convert;
 use crate::live::{Live, Paced};
+use crate::process::Local;
 use crate::records::{OrRaise, Snapshot};
 use crate::task::Task;
 
@@ -34,7 +35,7 @@ pub(crate) struct Budget {
     given_name: String,
     limiter: Live<Limiter>,
     /// Each waiter holds a clone of its thread's entry.
-    waiters: Mutex<HashMap<ThreadId, Arc<()>>>,
+    waiters: Mutex<Local<HashMap<ThreadId, Arc<()>>>>,
 }
 
 impl Budget {
@@ -52,6 +53,7 @@ impl Budget {
 
     fn count_waiter(&self) -> Arc<()> {
         let mut waiters = self.waiters.lock();
+        let waiters = waiters.get_or_default();
         waiters.retain(|_, count| Arc::strong_count(count) > 1);
         waiters.entry(thread::current().id()).or_default().clone()
     }
@@ -67,7 +69,7 @@ impl Budget {
         let given_name = name.clone();
         let limiter =
             Live::new(py, config, move |config| LimiterBuilder::from_config(&*name, config).build())?;
-        Ok(Self { given_name, limiter, waiters: Mutex::default() })
+        Ok(Self { given_name, limiter, waiters: Mutex::new(Local::new(HashMap::new())) })
     }
 
     fn __getnewargs_ex__<'py>(&self, py: Python<'py>) -> PyResult<((&str,), Bound<'py, PyDict>)> {

@@ -53,6 +53,16 @@ impl<T> Local<T> {
     }
 }
 
+impl<T: Default> Local<T> {
+    /// The value, which a child starts afresh.
+    pub(crate) fn get_or_default(&mut self) -> &mut T {
+        if !self.is_ours() {
+            *self = Self::new(T::default());
+        }
+        self.value.get_or_insert_default()
+    }
+}
+
 impl<T> Drop for Local<T> {
     fn drop(&mut self) {
         if !self.is_ours() {
