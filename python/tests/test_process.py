@@ -118,6 +118,31 @@ def test_a_child_forked_from_a_loop_does_not_queue_behind_its_parents_tasks(run_
     assert run_python(source) == "0 False"
 
 
+def test_forked_children_draw_their_own_jitter(server, run_python):
+    source = """
+        import logging, os, sys, paceline
+        logging.getLogger("paceline").addHandler(logging.NullHandler())
+        client = paceline.Client(rate="off", max_retries=1, backoff=0.001)
+
+        class Delays(logging.Handler):
+            def emit(self, record):
+                print(record.getMessage().rpartition("again in")[2], flush=True)
+                os._exit(0)
+
+        try:
+            client.get(sys.argv[1])
+        except paceline.ExhaustedError:
+            client.set(backoff=50)
+        logging.getLogger("paceline").handlers = [Delays()]
+        for _ in range(6):
+            if os.fork() == 0:
+                client.get(sys.argv[1])
+            os.wait()
+    """
+    server.default = Answer(500)
+    assert len(set(run_python(source, server.url).splitlines())) > 1
+
+
 def test_a_stream_stays_the_parents_after_a_fork(server, run_python):
     source = """
         import os, sys, paceline

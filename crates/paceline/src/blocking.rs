@@ -30,6 +30,8 @@ use crate::{BodyStream, ClientBuilder, Error, IntoUrl, LimiterBuilder, RequestBu
 pub fn runtime() -> &'static Runtime {
     static RUNTIME: PerProcess<Runtime> = PerProcess::new();
     RUNTIME.get_or_init(|| {
+        // Forked children would otherwise all draw their parent's jitter, and retry together.
+        fastrand::seed(fastrand::u64(..) ^ u64::from(std::process::id()));
         Builder::new_current_thread().enable_all().build().expect("the system refused an event queue")
     })
 }
