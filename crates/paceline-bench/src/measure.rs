@@ -39,6 +39,11 @@ pub(crate) type Contender<'a> = Box<dyn FnMut() -> Duration + 'a>;
 /// Each contender's median over `rounds`, after one round to warm up. They take turns, so that a change in
 /// the machine's mood falls on all of them.
 pub(crate) fn interleaved(rounds: usize, contenders: &mut [Contender<'_>]) -> Vec<Duration> {
+    // For profiling: BENCH_ONLY=0 runs only the first contender, and reports its cost for all.
+    if let Some(only) = std::env::var("BENCH_ONLY").ok().and_then(|only| only.parse::<usize>().ok()) {
+        let cost = (0..rounds).map(|_| contenders[only]()).min().unwrap_or_default();
+        return vec![cost; contenders.len()];
+    }
     let mut costs = vec![Vec::new(); contenders.len()];
     for _ in 0..=rounds {
         contenders.iter_mut().zip(&mut costs).for_each(|(contender, costs)| costs.push(contender()));

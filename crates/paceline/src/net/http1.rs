@@ -5,12 +5,13 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Body, Frame};
 use hyper::client::conn::http1::{Builder, Connection, SendRequest};
 use hyper_util::rt::TokioIo;
+use tokio::task::coop;
 use tokio::time::Instant;
 
 use super::connect::ForwardProxy;
@@ -33,7 +34,9 @@ pub(crate) struct Http1 {
 
 /// A connection's own error is also given to the request or body that it ends.
 fn advance(connection: &mut Option<Connection<TokioIo<Stream>, Upload>>, cx: &mut Context<'_>) {
-    if connection.as_mut().is_some_and(|connection| Pin::new(connection).poll(cx).is_ready()) {
+    // Were tokio to cut this short for fairness, a write would miss its permit's moment, or a good
+    // connection would look unready. Reading a body yields to other tasks instead.
+    if connection.as_mut().is_some_and(|connection| pin!(coop::unconstrained(connection)).poll(cx).is_ready()) {
         *connection = None;
     }
 }
@@ -77,7 +80,7 @@ impl Http1 {
     pub(super) fn poll_body(
         &mut self,
         body: &mut hyper::body::Incoming,
-        task: &Context<'_>,
+        task: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, SendError>>> {
         let step = |cx: &mut Context<'_>| {
             if let Poll::Ready(frame) = Pin::new(&mut *body).poll_frame(cx) {
@@ -86,6 +89,9 @@ impl Http1 {
             advance(&mut self.connection, cx);
             Pin::new(&mut *body).poll_frame(cx)
         };
-        self.relay.drive(task, step).map_err(|error| failure(error, false))
+        let share = ready!(coop::poll_proceed(task));
+        let frame = ready!(self.relay.drive(task, step));
+        share.made_progress();
+        Poll::Ready(frame).map_err(|error| failure(error, false))
     }
 }
