@@ -217,7 +217,8 @@ fn compare_blocking(upstream: &Upstream, job: &Job) -> Vec<Duration> {
     let tls = TlsConfig::builder().root_certs(RootCerts::new_with_certs(&[root])).build();
     let config =
         ureq::Agent::config_builder().tls_config(tls).proxy(None).max_idle_connections(job.urls.len());
-    let peer = config.timeout_global(Some(TIMEOUT)).build().new_agent();
+    // With a timeout, ureq starts a thread for each look-up, so it is given none.
+    let peer = config.build().new_agent();
 
     let round = |call: &dyn Fn(&str) -> usize| {
         cpu(|| {

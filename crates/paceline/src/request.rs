@@ -15,52 +15,7 @@ use percent_encoding::percent_decode_str;
 use serde::Serialize;
 use url::{Position, Url};
 
-use crate::{Body, Client, Error, Limiter, Sender, Signer, Watcher};
-
-/// A URL, or text that is one.
-pub trait IntoUrl {
-    /// The URL, or an [`Invalid`](crate::ErrorKind::Invalid) error that does not repeat the text.
-    fn into_url(self) -> Result<Url, Error>;
-}
-
-impl IntoUrl for Url {
-    fn into_url(self) -> Result<Url, Error> {
-        match self.scheme() {
-            "http" | "https" => Ok(self),
-            _ => Err(Error::invalid("the URL must start with http:// or https://")),
-        }
-    }
-}
-
-impl IntoUrl for &Url {
-    fn into_url(self) -> Result<Url, Error> {
-        self.clone().into_url()
-    }
-}
-
-impl IntoUrl for &str {
-    fn into_url(self) -> Result<Url, Error> {
-        match Url::parse(self) {
-            Ok(url) => url.into_url(),
-            Err(url::ParseError::RelativeUrlWithoutBase) => {
-                Err(Error::invalid("the URL must start with http:// or https://"))
-            }
-            Err(error) => Err(Error::invalid(format_args!("the URL is not valid: {error}"))),
-        }
-    }
-}
-
-impl IntoUrl for &String {
-    fn into_url(self) -> Result<Url, Error> {
-        self.as_str().into_url()
-    }
-}
-
-impl IntoUrl for String {
-    fn into_url(self) -> Result<Url, Error> {
-        self.as_str().into_url()
-    }
-}
+use crate::{Body, Client, Error, IntoUrl, Limiter, Sender, Signer, Watcher};
 
 /// A request, and the settings that it overrides.
 pub(crate) struct Request {

@@ -130,6 +130,12 @@ impl<'a> Budget<'a> {
         }
     }
 
+    /// Starts the hold that a refusal names, ahead of its [report](Self::settle).
+    pub fn hold_for_server(&mut self, now: Moment, wait: Duration) {
+        let advice = self.told_mut().advice_mut();
+        advice.server_hold = advice.server_hold.max(now + wait);
+    }
+
     /// Replaces the amount of `unit` that a send was admitted for with what it really used.
     pub fn correct(
         &mut self,

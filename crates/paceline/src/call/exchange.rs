@@ -1,12 +1,15 @@
 //! One attempt on the wire: write the request, read the response, and tell the budget.
 
+use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
+use bytes::Bytes;
 use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH, RANGE, USER_AGENT};
+use http::response::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use paceline_core::budget::Report;
 use paceline_core::reading::{Reading, Reply, Verdict};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use url::{Position, Url};
 
 use super::download::Download;
@@ -15,10 +18,14 @@ use super::{Call, Delivery, redirect};
 use crate::lane::Flight;
 use crate::net::{Connection, Incoming};
 use crate::route::{Profile, Route};
+use crate::store::Note;
 use crate::{BodyStream, Draft, Error, ErrorKind, SendError, Upload, decode, redact};
 
 /// A reply up to this size is read whole even for a caller who streams, if it failed or is being forwarded.
 const SMALL_BODY: u64 = 1 << 20;
+
+/// A refusal's body gets this long to overrule its head, as a billing error behind a 429 does.
+const PROMPT_BODY: Duration = Duration::from_millis(2);
 
 /// How one attempt ended.
 pub(super) struct Outcome {
@@ -81,7 +88,8 @@ impl Call<'_> {
         let answered = Instant::now();
         let mut download = Download::new(body, watchdog, settings.max_body);
         let received = match download.watchdog.heard(answered) {
-            Ok(()) => self.receive(&mut download, head.status, &mut head.headers).await,
+            Ok(()) if head.status.is_success() => self.receive(&mut download, &mut head).await,
+            Ok(()) => Box::pin(self.receive_failure(route, profile, &mut download, &mut head)).await,
             Err(error) => Err(error),
         };
         if settings.cookies {
@@ -169,27 +177,43 @@ impl Call<'_> {
     }
 
     /// Reads as much of the body as is wanted before the verdict.
-    async fn receive(
-        &self,
-        download: &mut Download,
-        status: StatusCode,
-        headers: &mut HeaderMap,
-    ) -> Result<bytes::Bytes, SendError> {
+    async fn receive(&self, download: &mut Download, head: &mut Parts) -> Result<Bytes, SendError> {
         let is_small = download.length().is_some_and(|length| length <= SMALL_BODY);
         if self.request.decode {
-            download.decode(headers);
+            download.decode(&mut head.headers);
         }
         match self.delivery {
             Delivery::Whole => download.gather(None).await,
-            _ if !status.is_success() => download.gather(Some(SMALL_BODY)).await,
+            _ if !head.status.is_success() => download.gather(Some(SMALL_BODY)).await,
             // Decoding can make a small body large.
             Delivery::Forward if is_small => download.gather(Some(SMALL_BODY * 64)).await,
-            Delivery::Forward | Delivery::Stream => Ok(bytes::Bytes::new()),
+            Delivery::Forward | Delivery::Stream => Ok(Bytes::new()),
         }
     }
 
+    /// Like [`Self::receive`], but a wait named in the head binds everyone even while the body is slow to come.
+    async fn receive_failure(
+        &self,
+        route: &Route,
+        profile: &Profile,
+        download: &mut Download,
+        head: &mut Parts,
+    ) -> Result<Bytes, SendError> {
+        let reply =
+            Reply { method: &self.request.method, status: head.status, headers: &head.headers, body: &[] };
+        let reading = profile.reader.read(&reply, SystemTime::now);
+        let mut receiving = pin!(self.receive(download, head));
+        if let Some(wait) = reading.wait.filter(|_| reading.verdict == Verdict::Throttled) {
+            match timeout(PROMPT_BODY, &mut receiving).await {
+                Ok(received) => return received,
+                Err(_) => route.lane.ledger().note(Note::Refused(wait.min(profile.limits.max_hold))),
+            }
+        }
+        receiving.await
+    }
+
     /// The compression of a body that is handed over as it came, if the verdict could rest on that body.
-    fn codings_in_the_way(&self, profile: &Profile, head: &http::response::Parts) -> Option<decode::Codings> {
+    fn codings_in_the_way(&self, profile: &Profile, head: &Parts) -> Option<decode::Codings> {
         let has_rules = !profile.settings.rules.is_empty() || profile.settings.service.is_some();
         let is_read = has_rules || self.engine.hooks.classifier.is_some() || !head.status.is_success();
         (is_read && !self.request.decode).then(|| decode::codings(&head.headers))?

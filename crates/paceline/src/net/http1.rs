@@ -36,7 +36,8 @@ pub(crate) struct Http1 {
 fn advance(connection: &mut Option<Connection<TokioIo<Stream>, Upload>>, cx: &mut Context<'_>) {
     // Were tokio to cut this short for fairness, a write would miss its permit's moment, or a good
     // connection would look unready. Reading a body yields to other tasks instead.
-    if connection.as_mut().is_some_and(|connection| pin!(coop::unconstrained(connection)).poll(cx).is_ready()) {
+    if connection.as_mut().is_some_and(|connection| pin!(coop::unconstrained(connection)).poll(cx).is_ready())
+    {
         *connection = None;
     }
 }

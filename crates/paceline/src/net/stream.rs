@@ -83,6 +83,10 @@ impl AsyncWrite for Stream {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        // `send` goes straight to the socket, where `writev` first passes through the file layer.
+        if let [bytes] = slices {
+            return self.poll_write(cx, bytes);
+        }
         on_either!(self.poll_write_vectored(cx, slices))
     }
 

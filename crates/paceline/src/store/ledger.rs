@@ -2,6 +2,7 @@
 
 use std::future::ready;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use paceline_core::Moment;
@@ -21,6 +22,8 @@ pub(crate) enum Note {
         report: Report,
         ended: Option<Lease>,
     },
+    /// A refusal named this wait, and the rest of it is slow to come.
+    Refused(Duration),
     Renewed {
         old: Lease,
         new: Lease,
@@ -30,12 +33,23 @@ pub(crate) enum Note {
 }
 
 impl Note {
+    /// Whether others must hear of it before their next send.
+    #[cfg(feature = "redis")]
+    pub(super) fn starts_a_hold(&self) -> bool {
+        let Self::Replied { report: Report { reading, .. }, .. } = self else {
+            return matches!(self, Self::Refused(_));
+        };
+        reading.verdict == crate::Verdict::Throttled
+            || reading.quotas.iter().any(|quota| quota.remaining == 0)
+    }
+
     pub(crate) fn apply(&self, budget: &mut Budget<'_>, now: Moment) {
         match self {
             Self::Replied { limits, report, ended } => {
                 budget.settle(now, limits, report);
                 ended.iter().for_each(|lease| budget.end(*lease));
             }
+            Self::Refused(wait) => budget.hold_for_server(now, *wait),
             Self::Renewed { old, new } => budget.renew(*old, *new),
             Self::Ended(lease) => budget.end(*lease),
             Self::Withdrew(turn) => budget.withdraw(turn),

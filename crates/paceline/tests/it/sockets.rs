@@ -1,7 +1,5 @@
 //! Faults that only real connections have.
 
-use std::net::TcpListener;
-
 use futures_util::future::join_all;
 use paceline::{Body, ErrorKind, Fault};
 use paceline_mock::{Answer, Nginx, Server};
@@ -10,7 +8,10 @@ use crate::support::{client, ms, private, unpaced};
 
 /// The URL of a loopback port that nothing listens on.
 pub(crate) fn dead_url(path: &str) -> String {
-    format!("http://{}{path}", TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap())
+    // Bound for good, so that no other test's server can take it.
+    let socket = Box::leak(Box::new(tokio::net::TcpSocket::new_v4().unwrap()));
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    format!("http://{}{path}", socket.local_addr().unwrap())
 }
 
 #[tokio::test]
@@ -108,6 +109,22 @@ async fn refusals_with_bodies_reuse_their_connections() {
     let client = unpaced().concurrency(2).max_retries(50).build().unwrap();
     assert!(join_all((0..4).map(|_| client.get(server.url("/")).send())).await.iter().all(Result::is_ok));
     assert!(server.count() == 54 && server.connections() <= 2, "{}", server.connections());
+}
+
+#[tokio::test]
+async fn a_hold_binds_while_its_refusal_is_still_arriving() {
+    let server =
+        Server::builder().script([Answer::retry_after(3000).body("slow down").stall_midway()]).start();
+    let client = unpaced().timeout("1h").build().unwrap();
+    let refused = tokio::spawn(client.get(server.url("/")).send());
+    for _ in 0..3000 {
+        if client.state(server.url("/")).await.unwrap().hold.is_some() {
+            break;
+        }
+        tokio::time::sleep(ms(10)).await;
+    }
+    assert!(client.get(server.url("/")).send().await.unwrap_err().held_until().is_some());
+    assert!(server.count() == 1 && !refused.is_finished());
 }
 
 #[tokio::test]

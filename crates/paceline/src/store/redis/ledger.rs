@@ -6,7 +6,6 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use paceline_core::Moment;
 use paceline_core::budget::{Admission, Ask, Cause, Limits, Run, Slot};
-use paceline_core::reading::Verdict;
 use parking_lot::Mutex;
 
 use super::RedisStore;
@@ -69,10 +68,7 @@ impl Ledger for RedisLedger {
 
     fn note(&self, note: Note) {
         let Ok(own) = self.own() else { return };
-        let urgent = matches!(&note, Note::Replied { report, .. } if {
-            let reading = &report.reading;
-            reading.verdict == Verdict::Throttled || reading.quotas.iter().any(|quota| quota.remaining == 0)
-        });
+        let urgent = note.starts_a_hold();
         own.account.defer(urgent, move |budget, now| note.apply(budget, now));
         if urgent {
             own.account.raise_alarm();
