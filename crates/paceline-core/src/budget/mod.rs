@@ -74,7 +74,8 @@ impl<'a> Budget<'a> {
         let late = !ask.bypass && (turn.has_waited() || follows);
         let at = if late { obstacles.pace.max(obstacles.hold.0).max(now - CATCH_UP) } else { now };
         self.withdraw(&turn);
-        let mut stamp = self.stamp(now, at, obstacles.interval);
+        let interval = if ask.bypass { self.interval(ask.limits) } else { obstacles.interval };
+        let mut stamp = self.stamp(now, at, interval);
         self.count(at, ask.limits, ask.cost, obstacles.hold.0);
         let lease = Lease::at(now);
         if ask.tracked {

@@ -1,4 +1,7 @@
 //! Tests of the mock servers, and of Paceline's decisions against them.
 
+mod advice;
+mod grid;
+mod learning;
 mod limits;
 mod server;

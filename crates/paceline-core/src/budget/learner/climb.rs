@@ -35,6 +35,9 @@ const MOST_PATIENCE: f32 = 16.0;
 const ROUGH: f64 = 1.4;
 const SEARCH_SPEED: f64 = 0.2;
 
+/// What a short run of refusals leaves of the pace, at least.
+const DEEPEST_CUT: f64 = 0.45;
+
 /// The speed at which the pace leaves the band.
 const TAKE_OFF: f64 = 0.03;
 
@@ -67,7 +70,7 @@ pub(super) struct Climb {
     /// Zero until something has moved it.
     pace: f64,
     /// The rate of the latest traffic.
-    traffic: f64,
+    traffic: f32,
     /// The server's rate; zero until it has refused.
     limit: f32,
     /// How far back the server seems to count, where that is over a second.
@@ -83,6 +86,8 @@ pub(super) struct Climb {
     proven: f32,
     /// From 0 to 1, how far such guesses have been wrong, as they are against a bucket.
     caution: f32,
+    /// The pace at which the return from an overshoot began, or zero.
+    returns_from: f32,
 }
 
 impl Climb {
@@ -129,7 +134,8 @@ impl Climb {
         let pace = self.pace();
         let interval = 1.0 / pace;
         let memory = self.lag().max(16.0 * interval);
-        self.traffic = (self.traffic * memory + sample.weight) / (memory + sample.true_gap);
+        let traffic = (f64::from(self.traffic) * memory + sample.weight) / (memory + sample.true_gap);
+        self.traffic = traffic as f32;
         let latency = sample.latency as f32;
         self.latency += if self.latency > 0.0 { (latency - self.latency) / 16.0 } else { latency };
 
@@ -141,7 +147,7 @@ impl Climb {
 
         let speed = self.speed(pace);
         let unproven = if self.knows_limit() { 0.0 } else { START };
-        if pace < self.limit().max(unproven + HEADROOM * self.traffic) {
+        if pace < self.limit().max(unproven + HEADROOM * traffic) {
             self.pace = (pace + speed * sample.weight.min(4.0)).min(FASTEST);
         }
     }
@@ -192,7 +198,7 @@ impl Climb {
             self.patience = 1.0;
         }
         (self.limit, self.pace, self.ceiling) = (rate as f32, rate * (1.0 - BAND), 0.0);
-        self.proven = self.limit;
+        (self.proven, self.returns_from) = (self.limit, 0.0);
     }
 
     /// Goes back to `limit`, and forgets the window that noise seemed to show.
@@ -216,9 +222,18 @@ impl Climb {
 
     /// Moves the limit to what a cycle has shown.
     pub(super) fn remeasure(&mut self, measure: &Measure) -> Outcome {
+        if measure.is_brief && measure.pace < f64::from(self.returns_from) * MOVED {
+            // A window may still be full of the overshoot. If the limit is wrong, the next refusal will say so.
+            (self.pace, self.ceiling, self.returns_from) = (measure.whole.min(measure.pace) * 0.8, 0.0, 0.0);
+            return Outcome::Searching;
+        }
         let proven = f64::from(self.proven);
         match self.follow(measure) {
-            _ if measure.pace < proven || self.limit() < proven * (1.0 - BAND) => Outcome::Surprised,
+            _ if self.limit() < proven * (1.0 - BAND) => {
+                self.patience = (self.patience / PATIENCE_GAIN).max(1.0);
+                Outcome::Surprised
+            }
+            _ if measure.pace < proven => Outcome::Surprised,
             outcome => outcome,
         }
     }
@@ -233,12 +248,7 @@ impl Climb {
             self.fall_back(measure, 0.0);
             return Outcome::Surprised;
         }
-        if measure.is_brief && measure.pace < proven * MOVED && measure.pace < before / MOVED {
-            // A window is still full of the overshoot. If the guess is wrong, the next refusal will say so.
-            (self.pace, self.ceiling) = (measure.whole.min(measure.pace), 0.0);
-            self.proven = self.pace as f32 / MOVED as f32;
-            return Outcome::Searching;
-        }
+
         if measure.is_brief {
             self.caution += (1.0 - self.caution) * 0.8;
             self.fall_back(measure, proven.min(measure.pace * (1.0 - BAND)));
@@ -253,12 +263,15 @@ impl Climb {
     fn fall_back(&mut self, measure: &Measure, floor: f64) {
         // The refused request found some part of a token, which matters when few got through.
         let rate = measure.whole * (1.0 + 0.3 / measure.accepted);
+        // A few refusals in a row happen by chance too, and a deep cut is slow to undo.
+        let is_short_run = measure.pause * measure.pace < 16.0;
+        let floor = if is_short_run { floor.max(measure.pace * DEEPEST_CUT) } else { floor };
         self.settle_on(rate.min(measure.pace).max(floor));
     }
 
     /// Ends a cycle that passed the limit.
     fn confirm(&mut self, measure: &Measure) -> Outcome {
-        let (before, patience) = (self.limit(), self.patience);
+        let (before, proven, patience) = (self.limit(), f64::from(self.proven), self.patience);
         // No bucket at the old limit could have let so much through, so old doubts do not apply.
         let has_risen = measure.whole > before * (1.0 + 2.0 * BAND) && !self.is_costly(measure);
         let caution = if has_risen { 0.0 } else { self.caution.into() };
@@ -269,7 +282,7 @@ impl Climb {
             self.patience = 0.0;
             return Outcome::Searching;
         }
-        if change > MOVED - 1.0 {
+        if change > MOVED - 1.0 || self.limit() < proven * (1.0 - BAND / 2.0) {
             return Outcome::Searching;
         }
         // A limit that has been lowered is often raised again, so it is tried more often.
@@ -296,8 +309,11 @@ impl Climb {
         self.settle_on(measure.whole + guess * (1.0 - caution));
         self.proven = measure.whole as f32;
         if !measure.is_brief && !self.is_costly(measure) {
-            let a_window_ago = measure.recent * measure.recent / measure.pace;
+            let a_window_ago = measure.recent * (measure.recent / measure.pace).max(0.4);
             self.pace = self.pace.min(a_window_ago.max(before.min(self.limit()) * (1.0 - BAND)));
+            if self.pace * MOVED < self.limit() {
+                self.returns_from = self.pace as f32;
+            }
         }
     }
 }

@@ -14,6 +14,12 @@ const MEMORY: f64 = 0.45;
 /// `Retry-After` is in whole seconds, so the server may have had room up to this much sooner.
 const WAIT_ROUNDING: f64 = 1.0;
 
+/// A gap shorter than this is a hiccup, in which the server went on refilling.
+const SHORTEST_IDLING: f64 = 0.2;
+
+/// A gap longer than this is no caller's pace.
+const LONGEST_PACE: f64 = 120.0;
+
 /// A silence longer than this, and than any pause that we chose, is the caller's idling.
 const LONGEST_RETRY_GAP: f64 = 20.0;
 
@@ -26,15 +32,14 @@ pub(super) struct Sample {
     pub weight: f64,
     /// The time since the send before.
     pub true_gap: f64,
-    /// The same, with a burst spread out and idling left out.
-    gap: f64,
+
     /// The gap that the pace asked for.
     interval: f64,
     pub latency: f64,
 }
 
 impl Sample {
-    pub(super) fn of(heard: Heard<'_>, lag: f64) -> Self {
+    pub(super) fn of(heard: Heard<'_>) -> Self {
         let stamp = heard.stamp();
         let weight = heard.report.cost.requests().max(1) as f64;
         let (gap, interval) = (f64::from(stamp.gap), f64::from(stamp.interval).max(1e-9));
@@ -43,7 +48,7 @@ impl Sample {
             latest: heard.latest,
             weight,
             true_gap: weight * gap,
-            gap: weight * if gap > lag.max(4.0 * interval) { interval } else { gap.max(interval) },
+
             interval,
             latency: heard.report.latency.as_secs_f64(),
         }
@@ -109,8 +114,9 @@ pub(super) struct Cycle {
 }
 
 impl Cycle {
-    pub(super) fn starting_with(first: &Sample) -> Self {
-        Self { starts_after: first.sequence, accepted: first.weight, ..Self::zeroed() }
+    /// The next cycle, which `first` opens.
+    pub(super) fn followed_by(&self, first: &Sample) -> Self {
+        Self { recent: self.recent, starts_after: first.sequence, accepted: first.weight, ..Self::zeroed() }
     }
 
     pub(super) fn includes(&self, sample: &Sample) -> bool {
@@ -160,22 +166,33 @@ impl Cycle {
     pub(super) fn add(&mut self, sample: &Sample, lag: f64) {
         if self.includes(sample) {
             self.time_first(sample);
-            (self.accepted, self.busy) = (self.accepted + sample.weight, self.busy + sample.gap);
-            self.recent += (sample.weight - self.recent * sample.gap)
-                / (sample.gap / 2.0 + MEMORY * lag).max(sample.gap);
+            let gap = self.gap_of(sample);
+            (self.accepted, self.busy) = (self.accepted + sample.weight, self.busy + gap);
+            self.recent += (sample.weight - self.recent * gap) / (gap / 2.0 + MEMORY * lag).max(gap);
         }
     }
 
-    /// The gap before a cycle's first request is the last cycle's pause, so it takes the second's interval.
+    /// The time that a request took of the cycle, with a burst spread out and idling left out. One long gap
+    /// is idling, but a row of them is the caller's pace.
+    fn gap_of(&self, sample: &Sample) -> f64 {
+        let usual = sample.weight / self.recent;
+        let longest = if sample.true_gap > LONGEST_PACE { usual } else { (4.0 * usual).max(SHORTEST_IDLING) };
+        sample.true_gap.min(longest).max(sample.weight * sample.interval)
+    }
+
+    /// The gap before a cycle's first request is the last cycle's pause, so it takes the second's.
     fn time_first(&mut self, second: &Sample) {
         if self.busy == 0.0 {
-            (self.busy, self.recent) = (self.accepted * second.interval, 1.0 / second.interval);
+            let pace = 1.0 / second.interval;
+            self.recent = if self.recent > 0.0 { self.recent.min(pace) } else { pace };
+            self.busy = self.accepted * self.gap_of(second) / second.weight;
+            self.recent = second.weight / self.gap_of(second);
         }
     }
 
     pub(super) fn add_straggler(&mut self, sample: &Sample) {
         self.stragglers += sample.weight as f32;
-        self.straggling += sample.gap as f32;
+        self.straggling += self.gap_of(sample) as f32;
         if self.repeats == 0 && self.kind() != Kind::Named {
             self.streak = 0.0;
         }
@@ -186,9 +203,11 @@ impl Cycle {
     pub(super) fn add_refusal(&mut self, sample: &Sample, kind: Kind, wait: f64) -> u32 {
         let is_first = !self.is_ending();
         let is_repeat = !is_first && sample.sequence > self.unpaused;
-        let mut gap = sample.gap;
         if is_first {
             self.time_first(sample);
+        }
+        let mut gap = self.gap_of(sample);
+        if is_first {
             (self.unwarned, self.kind) = (sample.latest.max(1), kind as u16);
             self.refused_pace = (1.0 / sample.interval) as f32;
         } else if is_repeat {
@@ -241,7 +260,7 @@ impl Cycle {
 
     /// The rate of the last stretch before the refusal.
     pub(super) fn rate_before(&self, lag: f64) -> f64 {
-        if self.busy <= lag { self.accepted / self.busy } else { self.recent }
+        if self.busy > 0.0 && self.busy <= lag { self.accepted / self.busy } else { self.recent }
     }
 
     /// The server's rate, given that it had room again at some point in `idle` after the last refusal.

@@ -108,7 +108,7 @@ impl Learner {
         if !limits.adaptive || heard.later_sends().is_none() {
             return named;
         }
-        let sample = Sample::of(heard, self.climb.lag());
+        let sample = Sample::of(heard);
         let kind = match (reading.verdict, heard.report.status) {
             _ if throttled && (quota_spent || *limits.pace() == Pace::Off) => Kind::Explained,
             _ if named.is_some_and(|wait| !wait.is_zero()) => Kind::Named,
@@ -141,7 +141,7 @@ impl Learner {
 
     fn advance(&mut self, sample: &Sample, limits: &Limits) {
         self.cycle.add(sample, self.climb.lag());
-        let held_back = self.told.is_strained() || self.noise.is_on_trial();
+        let held_back = *limits.pace() == Pace::Off || self.told.is_strained() || self.noise.is_on_trial();
         self.climb.on_accepted(sample, limits.is_auto(), !held_back && self.cycle.includes(sample));
     }
 
@@ -201,7 +201,7 @@ impl Learner {
         let is_first = !self.climb.knows_limit();
         let idle = cycle.idle_before(first);
         let is_penalty = self.blocks.add(&cycle, idle);
-        self.cycle = Cycle::starting_with(first);
+        self.cycle = cycle.followed_by(first);
         self.noise.on_new_cycle();
 
         if cycle.kind() == Kind::Explained || cycle.accepted() == 0.0 {
@@ -210,7 +210,11 @@ impl Learner {
             self.climb.settle_under_penalty(cycle.rate_before(self.climb.lag()), cycle.blocked_for());
         } else if is_block {
             match self.blocks.on_block(&cycle, is_first && limits.is_auto()) {
-                Some(window) => self.climb.settle_on_window(window.rate, window.length),
+                Some(window) => {
+                    let limit = self.climb.limit();
+                    self.climb.settle_on_window(window.rate, window.length);
+                    self.doubt(limit);
+                }
                 None if cycle.kind() == Kind::Unavailable => self.climb.resume(),
                 None if is_first && limits.is_auto() => {
                     self.climb.settle_on(cycle.rate_before(self.climb.lag()))
@@ -230,8 +234,15 @@ impl Learner {
         let limit = self.climb.limit();
         match self.climb.remeasure(&cycle.measure(idle, self.climb.lag())) {
             Outcome::Confirmed => self.noise.on_confirmation(),
-            Outcome::Surprised => self.noise.on_surprise(limit),
+            Outcome::Surprised => self.doubt(limit),
             Outcome::Searching => self.noise.on_overrun(),
+        }
+    }
+
+    /// Notes that what was taken for the `limit` has had to be cut.
+    fn doubt(&mut self, limit: f64) {
+        if limit > 0.0 {
+            self.noise.on_surprise(limit, self.climb.limit());
         }
         if self.noise.is_on_trial() {
             self.climb.stay_under(self.climb.limit() * noise::TRIAL_PACE);

@@ -12,8 +12,11 @@ pub(super) const TRIAL_PACE: f64 = 0.5;
 /// How far surprises must outnumber confirmations to start a trial.
 const DOUBTS_FOR_A_TRIAL: u32 = 3;
 
+/// A trial costs much, so the cuts must first have left less than this share of the limit.
+const WORTH_A_TRIAL: f64 = 0.8;
+
 /// A trial ends when noise would have caused this many refusals since the last, or when this many have come.
-const EXPECTED: f32 = 4.0;
+const EXPECTED: f32 = 5.0;
 const CONVINCING: u16 = 3;
 const SHORTEST_TRIAL: f32 = 20.0;
 const LONGEST_TRIAL: f32 = 2000.0;
@@ -67,8 +70,8 @@ impl Noise {
         self.trial_left > 0
     }
 
-    /// Notes a cycle that was refused under `limit`, which may start a trial.
-    pub(super) fn on_surprise(&mut self, limit: f64) {
+    /// Notes a cycle that cut `limit` to `cut_to`, which may start a trial.
+    pub(super) fn on_surprise(&mut self, limit: f64, cut_to: f64) {
         if self.doubts == 0 {
             if self.clean_trials == 0 {
                 self.limit_before = limit as f32;
@@ -78,7 +81,9 @@ impl Noise {
             }
         }
         self.doubts = self.doubts.saturating_add(1);
-        if self.doubts >= self.clean_trials.saturating_add(DOUBTS_FOR_A_TRIAL) {
+        if cut_to < WORTH_A_TRIAL * f64::from(self.limit_before)
+            && self.doubts >= self.clean_trials.saturating_add(DOUBTS_FOR_A_TRIAL)
+        {
             (self.trial_left, self.trial_refusals) = (self.trial_length(), 0);
         }
     }
