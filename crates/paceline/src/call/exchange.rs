@@ -151,12 +151,7 @@ impl Call<'_> {
             self.engine.jar.attach(url, &mut headers);
         }
         let upload = request.body.open().map_err(unreadable_body)?;
-        // RFC 9110 8.6: these methods state a length even of nothing, and some servers insist.
-        if http_body::Body::is_end_stream(&upload)
-            && matches!(request.method, Method::POST | Method::PUT | Method::PATCH)
-        {
-            headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
-        }
+        state_length(&mut headers, &request.method, &upload)?;
         let mut outgoing = http::Request::new(upload);
         (*outgoing.method_mut(), *outgoing.headers_mut()) = (request.method.clone(), headers);
         match connection {
@@ -242,6 +237,25 @@ pub(super) fn unreadable_body(error: std::io::Error) -> Error {
 
 fn absolute(url: &Url) -> Result<http::Uri, http::uri::InvalidUri> {
     url[..Position::AfterQuery].parse()
+}
+
+fn state_length(headers: &mut HeaderMap, method: &Method, upload: &Upload) -> Result<(), Error> {
+    match (headers.get(CONTENT_LENGTH), http_body::Body::size_hint(upload).exact()) {
+        // hyper believes the header, and would cut the body to fit.
+        (Some(stated), Some(length))
+            if stated.to_str().ok().and_then(|text| text.trim().parse().ok()) != Some(length) =>
+        {
+            return Err(Error::invalid(format_args!(
+                "the Content-Length header does not match the body's {length} bytes"
+            )));
+        }
+        // RFC 9110 8.6: these methods state a length even of nothing, and some servers insist.
+        (None, Some(0)) if matches!(*method, Method::POST | Method::PUT | Method::PATCH) => {
+            headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
+        }
+        _ => {}
+    }
+    Ok(())
 }
 
 fn add_defaults(headers: &mut HeaderMap, profile: &Profile) {

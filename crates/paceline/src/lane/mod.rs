@@ -40,6 +40,13 @@ pub(crate) struct Claim<'a> {
     pub patience: Patience,
 }
 
+impl Claim<'_> {
+    /// What it adds to the wait of those behind it.
+    fn weight(&self) -> u64 {
+        if self.bypass { 0 } else { self.cost.requests() }
+    }
+}
+
 /// Whatever must be in hand at the instant a permit is taken, such as a connection.
 pub(crate) trait Preparation {
     type Ready;

@@ -4,11 +4,15 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
+use std::time::Duration;
 
 use paceline_core::budget::{HoldCause, Turn};
 use tokio::time::Instant;
 
 use crate::store::StoreError;
+
+/// How long a waiter has to answer a roll call.
+pub(super) const ROLL_CALL: Duration = Duration::from_millis(500);
 
 /// A place in the order: higher priority first, then earlier arrival. A retry keeps its place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,14 +33,19 @@ struct Entry {
     weight: u64,
     waker: Option<Waker>,
     woken: bool,
+    /// It has been called in a roll call, and has not been polled since.
+    called: bool,
 }
 
 impl Entry {
     fn wake(&mut self) {
         self.woken = true;
-        if let Some(waker) = self.waker.take() {
-            waker.wake();
-        }
+        self.waker.take().into_iter().for_each(Waker::wake);
+    }
+
+    fn call(&mut self) {
+        self.called = true;
+        self.waker.take().into_iter().for_each(Waker::wake);
     }
 }
 
@@ -46,6 +55,9 @@ pub(super) struct Queue {
     weight_by_priority: BTreeMap<Reverse<i32>, u64>,
     /// While a breaker is open: where in the queue its next probe was drawn from, and who that is.
     probe: Option<(f64, Rank)>,
+    /// The latest to enter, who calls the roll.
+    pub newest: Option<Rank>,
+    last_roll_call: Option<Instant>,
     /// The head is waiting for one of this lane's requests to end.
     pub needs_room: bool,
     /// The lane's standing among the others on its budget. It passes from head to head.
@@ -80,7 +92,7 @@ impl Queue {
     }
 
     pub(super) fn insert(&mut self, rank: Rank, weight: u64) {
-        self.entries.insert(rank, Entry { weight, waker: None, woken: false });
+        self.entries.insert(rank, Entry { weight, waker: None, woken: false, called: false });
         let total = self.weight_by_priority.entry(rank.priority).or_default();
         *total = total.saturating_add(weight);
     }
@@ -107,13 +119,40 @@ impl Queue {
         }
     }
 
-    /// Whether `rank` has been woken since it last asked. If not, `waker` is kept for when it is.
-    pub(super) fn take_wake(&mut self, rank: Rank, waker: &Waker) -> bool {
-        let Some(entry) = self.entries.get_mut(&rank) else { return true };
-        if !entry.woken && !entry.waker.as_ref().is_some_and(|kept| kept.will_wake(waker)) {
-            entry.waker = Some(waker.clone());
+    /// Notes that `rank` is being polled, putting it back if a roll call took it out.
+    pub(super) fn answer(&mut self, rank: Rank, weight: u64, waker: &Waker) {
+        if !self.entries.contains_key(&rank) {
+            self.insert(rank, weight);
+            self.entries.entry(rank).and_modify(Entry::wake);
         }
-        std::mem::take(&mut entry.woken)
+        self.entries.entry(rank).and_modify(|entry| {
+            entry.called = false;
+            if !entry.waker.as_ref().is_some_and(|kept| kept.will_wake(waker)) {
+                entry.waker = Some(waker.clone());
+            }
+        });
+    }
+
+    /// Steps over waiters that nobody is polling, such as those in a buffered stream whose consumer is
+    /// itself waiting in this queue. Only the head is called, unless it has failed to answer.
+    pub(super) fn call_roll(&mut self, now: Instant) {
+        if self.last_roll_call.is_some_and(|last| now - last < ROLL_CALL) {
+            return;
+        }
+        self.last_roll_call = Some(now);
+        let Some(head) = self.head().and_then(|rank| self.entries.get_mut(&rank)) else { return };
+        if !head.called {
+            return head.call();
+        }
+        let absent: Vec<_> =
+            self.entries.iter().filter(|(_, entry)| entry.called).map(|(rank, _)| *rank).collect();
+        absent.into_iter().for_each(|rank| self.remove(rank));
+        self.entries.values_mut().for_each(Entry::call);
+    }
+
+    /// Whether `rank` has been woken since it last asked.
+    pub(super) fn take_wake(&mut self, rank: Rank) -> bool {
+        self.entries.get_mut(&rank).is_some_and(|entry| std::mem::take(&mut entry.woken))
     }
 
     pub(super) fn wake_head(&mut self) {

@@ -1,14 +1,16 @@
 //! One waiter's way from entering the queue to its permit.
 
 use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::atomic::Ordering::SeqCst;
 use std::task::Poll;
 use std::time::Duration;
 
 use paceline_core::budget::{Admission, Ask, Cause, Cost, Limits, Permit, Turn, Wait};
 use paceline_core::retry::spread;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
+use super::queue::ROLL_CALL;
 use super::{Blocked, Bound, Claim, Lane, Preparation, Rank, after};
 use crate::Error;
 use crate::store::{Note, StoreError};
@@ -53,36 +55,53 @@ impl<'a> Waiter<'a> {
             let head_wait = queue.head_due.map_or(Duration::ZERO, |due| due - now);
             claim.patience.check_turn(now, head_wait.saturating_add(profile.limits.time_for(ahead)))?;
         }
-        queue.insert(rank, if claim.bypass { 0 } else { claim.cost.requests() });
+        queue.insert(rank, claim.weight());
+        queue.newest = Some(rank);
         lane.waiting.store(queue.len(), SeqCst);
         Ok(Self { lane, claim, rank, rested: false })
     }
 
+    /// Waits for the permit, answering and calling the roll meanwhile.
     pub(super) async fn wait<P: Preparation>(
-        mut self,
+        self,
         preparation: &mut P,
     ) -> Result<(Permit, P::Ready), Blocked> {
+        let (lane, rank, weight) = (self.lane, self.rank, self.claim.weight());
+        let mut advancing = pin!(self.advance(preparation));
+        let mut roll_call = Some(Box::pin(sleep(ROLL_CALL)));
+        poll_fn(|cx| {
+            let is_due = roll_call.as_mut().is_some_and(|timer| timer.as_mut().poll(cx).is_ready());
+            let mut queue = lane.queue.lock();
+            queue.answer(rank, weight, cx.waker());
+            if is_due {
+                queue.call_roll(Instant::now());
+                roll_call = (queue.newest == Some(rank)).then(|| Box::pin(sleep(ROLL_CALL)));
+                roll_call.iter_mut().for_each(|timer| _ = timer.as_mut().poll(cx));
+            }
+            lane.waiting.store(queue.len(), SeqCst);
+            drop(queue);
+            advancing.as_mut().poll(cx)
+        })
+        .await
+    }
+
+    async fn advance<P: Preparation>(mut self, preparation: &mut P) -> Result<(Permit, P::Ready), Blocked> {
         loop {
-            if !self.is_next()? {
-                let end = self.claim.patience.end();
-                if !self.pause(end.map(|(end, _)| end)).await {
-                    let out_of_time = Blocked::Turn {
-                        wait: Duration::ZERO,
-                        bound: end.map_or(Bound::MaxWait, |(_, bound)| bound),
-                    };
-                    return Err(self
-                        .lane
-                        .queue
-                        .lock()
-                        .store_down
-                        .clone()
-                        .map_or(out_of_time, |(_, error)| Blocked::Store(error)));
+            if self.is_next()? {
+                // Boxed because only the head needs this much state, and a queue can be very long.
+                if let Some(granted) = Box::pin(self.lead(preparation)).await? {
+                    return Ok(granted);
                 }
-            // Boxed because only the head needs this much state, and a queue can be very long.
-            } else if let Some(granted) = Box::pin(self.lead(preparation)).await? {
-                return Ok(granted);
+            } else if !self.pause(self.claim.patience.end().map(|(end, _)| end)).await {
+                return Err(self.out_of_time());
             }
         }
+    }
+
+    fn out_of_time(&self) -> Blocked {
+        let bound = self.claim.patience.end().map_or(Bound::MaxWait, |(_, bound)| bound);
+        let store_down = self.lane.queue.lock().store_down.clone();
+        store_down.map_or(Blocked::Turn { wait: Duration::ZERO, bound }, |(_, error)| Blocked::Store(error))
     }
 
     /// Whether this waiter is the head and has room to fly. A follower fails here on a hold it cannot sit out.
@@ -241,7 +260,7 @@ impl<'a> Waiter<'a> {
         let mut timer = until.map(|until| Box::pin(sleep_until(until)));
         self.rested = true;
         poll_fn(|cx| {
-            if self.lane.queue.lock().take_wake(self.rank, cx.waker()) {
+            if self.lane.queue.lock().take_wake(self.rank) {
                 return Poll::Ready(true);
             }
             timer.as_mut().map_or(Poll::Pending, |timer| timer.as_mut().poll(cx).map(|()| false))

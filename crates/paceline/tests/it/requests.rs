@@ -63,6 +63,7 @@ async fn a_mistake_in_the_request_sends_nothing() {
         client.get("ftp://127.0.0.1/"),
         client.get(&url).header("x-note", "a\r\nx-injected: 1"),
         client.put(&url).body(Body::file("/no/such/file")),
+        client.put(&url).header("content-length", "2").body("three"),
         client.get(&url).cost_in("9 lives", 1),
     ] {
         assert_eq!(request.send().await.unwrap_err().kind(), ErrorKind::Invalid);
