@@ -196,3 +196,9 @@ impl fmt::Debug for BodyStream {
         f.debug_struct("BodyStream").finish_non_exhaustive()
     }
 }
+
+impl From<Bytes> for BodyStream {
+    fn from(received: Bytes) -> Self {
+        Self { received, rest: None }
+    }
+}

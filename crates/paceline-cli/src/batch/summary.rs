@@ -92,8 +92,7 @@ impl Summary {
             lines.push(format!("  {} {}: {error} ({})", grouped(*count), outcome.name(), cause.examples()));
         }
         lines.extend(and_more(self.causes.len(), "causes"));
-        let given_up = self.record.given_up.iter().take(MOST_LISTED);
-        lines.extend(given_up.map(|lane| format!("Gave up on {}: {}.", lane.host, lane.reason)));
+        lines.extend(self.given_up().take(MOST_LISTED));
         lines.extend(and_more(self.record.given_up.len(), "hosts"));
         lines.extend(self.mistakes.iter().cloned());
         if self.record.truncated > 0 {
@@ -118,7 +117,11 @@ impl Summary {
         lines.into_iter().map(|line| line.replace(char::is_control, " ")).collect()
     }
 
-    pub(crate) fn headline(&self) -> String {
+    pub(crate) fn given_up(&self) -> impl Iterator<Item = String> {
+        self.record.given_up.iter().map(|(host, reason)| format!("Gave up on {host}: {reason}."))
+    }
+
+    fn headline(&self) -> String {
         let counts =
             self.counts.iter().map(|(outcome, count)| format!("{} {}", grouped(*count), outcome.name()));
         let left = (self.left > 0).then(|| format!("{} left to do", grouped(self.left)));

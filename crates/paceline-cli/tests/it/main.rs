@@ -1,5 +1,6 @@
 //! Tests of the `paceline` command, run as a user would run it.
 
+mod batch;
 mod budgets;
 mod command;
 mod config;

@@ -101,14 +101,8 @@ fn overview(out: &mut String, summary: &Summary) -> fmt::Result {
             (grouped(timeline.throttled), "throttled"),
         ],
     )?;
-    let given_up = summary
-        .record
-        .given_up
-        .iter()
-        .take(50)
-        .map(|lane| format!("Gave up on {}: {}.", lane.host, lane.reason));
     let fault = summary.record.fault.iter().map(|fault| format!("Stopped: {fault:#}."));
-    let mut notices = given_up.chain(fault).chain(summary.mistakes.iter().cloned());
+    let mut notices = summary.given_up().take(50).chain(fault).chain(summary.mistakes.iter().cloned());
     notices.try_for_each(|notice| write!(out, "<p class=\"notice\">{}</p>", escaped(&notice)))
 }
 

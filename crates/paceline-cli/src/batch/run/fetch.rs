@@ -5,7 +5,7 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::HeaderValue;
 use http::header::CONTENT_TYPE;
-use paceline::{Client, Error, ErrorKind, GiveUp, RequestBuilder, Response};
+use paceline::{Client, Error, ErrorKind, GiveUp, RequestBuilder, Response, Url};
 
 use super::pages::PageFlags;
 use super::save::Destination;
@@ -15,10 +15,19 @@ use crate::batch::results::{Answer, Outcome};
 
 pub(super) enum Ending {
     Answered(Answer),
-    /// The host is held or down for longer than we may wait, which is no fault of the row's.
-    Unavailable(String),
+    /// No fault of the row's, so it stays to do.
+    Obstructed(Obstacle),
     /// A body could not be written.
     DiskFailed(anyhow::Error),
+}
+
+/// A host is held or down.
+pub(super) struct Obstacle {
+    pub(super) reason: String,
+    /// The host, if it is not the row's own but one that a redirect or a next link led to.
+    pub(super) elsewhere: Option<String>,
+    /// Only the row's retries ran out, and not the time that we may wait.
+    pub(super) may_pass: bool,
 }
 
 pub(crate) struct Fetcher {
@@ -59,7 +68,7 @@ impl Fetcher {
                 .await
                 .map(|response| answer(&response, &secrets).into()),
         };
-        ending.unwrap_or_else(|error| after(&error, &secrets))
+        ending.unwrap_or_else(|error| after(&error, &call, &secrets))
     }
 }
 
@@ -90,14 +99,18 @@ fn declares_text(response: &Response) -> bool {
     content_type.is_some_and(|name| ["text/", "json", "xml"].iter().any(|part| name.contains(part)))
 }
 
-pub(super) fn after(error: &Error, secrets: &Secrets) -> Ending {
+pub(super) fn after(error: &Error, call: &Call, secrets: &Secrets) -> Ending {
     let message = secrets.scrub(error.message()).into_owned();
     let never_had_a_turn =
         error.attempts().is_empty() && matches!(error.kind(), ErrorKind::RateLimited | ErrorKind::Timeout);
-    let is_held = error.kind() == ErrorKind::RateLimited
-        && (error.held_until().is_some() || matches!(error.gave_up(), Some(GiveUp::WaitTooLong(_))));
+    let retries_ran_out = error.gave_up() == Some(GiveUp::Retries);
+    let is_held = (error.held_until().is_some() && !retries_ran_out)
+        || matches!(error.gave_up(), Some(GiveUp::WaitTooLong(_)));
     if never_had_a_turn || is_held || error.is_outage() {
-        return Ending::Unavailable(message);
+        let [home, last] = [Some(&*call.url), error.url()].map(|url| Url::parse(url?).ok());
+        let elsewhere = last.filter(|last| home.is_some_and(|home| home.origin() != last.origin()));
+        let elsewhere = elsewhere.map(|url| url.authority().to_owned());
+        return Ending::Obstructed(Obstacle { reason: message, elsewhere, may_pass: retries_ran_out });
     }
     let outcome = Outcome::from(error.kind());
     let reply = error.response().map(|response| answer(response, secrets));

@@ -5,10 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use paceline::Attempt;
 use paceline::settings::Settings;
+use paceline::{Attempt, Url};
 use paceline_core::reading::Verdict;
+use paceline_core::retry::is_idempotent;
+use paceline_core::service::Service;
 
+use crate::batch::request::Call;
 use crate::batch::results::{Answer, Outcome};
 
 /// Rows that wait in the client's queue. More would only take memory, and make Ctrl-C and retries slower.
@@ -43,6 +46,9 @@ pub(super) struct Lane {
     patience_with_silence: Option<Duration>,
     /// It has answered with something other than 401 or 403.
     is_proven: bool,
+    last_answer: Duration,
+    longest_outage: Duration,
+    service: Option<&'static Service>,
     denial_is_an_answer: bool,
     give_up_at: Option<Duration>,
     last_failure: Option<Attempt>,
@@ -74,6 +80,9 @@ impl Lane {
                 .timeout
                 .map(|timeout| if timeout > USUAL_TIMEOUT { timeout } else { PATIENCE_WITH_SILENCE }),
             is_proven: false,
+            last_answer: Duration::ZERO,
+            longest_outage: settings.max_backoff,
+            service: settings.service,
             denial_is_an_answer,
             give_up_at: None,
             last_failure: None,
@@ -98,7 +107,7 @@ impl Lane {
         self.halted.store(true, Relaxed);
     }
 
-    pub(super) fn give_up(&mut self, reason: String) {
+    fn give_up(&mut self, reason: String) {
         self.halt();
         self.reason.get_or_insert(reason);
     }
@@ -114,11 +123,34 @@ impl Lane {
         let is_denial =
             |status: http::StatusCode| matches!(status.as_u16(), 401 | 403) && !self.denial_is_an_answer;
         if attempt.status.is_some_and(|status| !is_denial(status) || attempt.verdict != Verdict::Fatal) {
-            self.is_proven = true;
+            (self.is_proven, self.last_answer) = (true, now);
         } else if !self.is_proven {
             self.give_up_by(now + PATIENCE_WITH_FAILURES);
             self.last_failure = Some(attempt);
         }
+    }
+
+    /// A row came back because the host is held or down. Unless it is given up, the row is offered again.
+    pub(super) fn on_obstacle(&mut self, now: Duration, reason: String, may_pass: bool) {
+        if !(may_pass && self.is_proven && now - self.last_answer < self.longest_outage) {
+            self.give_up(reason);
+        }
+    }
+
+    /// A row was sent on to another host, which is held or down. If all are, asking for more only spends quota.
+    pub(super) fn on_detour_blocked(&mut self, host: &str) {
+        self.suspects += 1;
+        if self.suspects >= SUSPECTS_TO_GIVE_UP {
+            self.give_up(format!("its rows lead to {host}"));
+        }
+    }
+
+    /// Whether sending `call` twice does no harm, by its method or because the preset says that it only reads.
+    pub(super) fn may_repeat(&self, call: &Call) -> bool {
+        let is_read = |service: &Service| {
+            Url::parse(&call.url).is_ok_and(|url| service.is_read(&call.method, url.path()))
+        };
+        is_idempotent(&call.method) || self.service.is_some_and(is_read)
     }
 
     fn give_up_by(&mut self, time: Duration) {

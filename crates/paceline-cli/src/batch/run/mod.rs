@@ -9,6 +9,7 @@ mod pages;
 mod save;
 mod watch;
 
+use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::path::Path;
 use std::pin::Pin;
@@ -21,12 +22,11 @@ use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use paceline::State;
-use paceline_core::retry::is_idempotent;
 use parking_lot::Mutex;
 use slab::Slab;
 
-use self::fetch::Ending;
 pub(crate) use self::fetch::Fetcher;
+use self::fetch::{Ending, Obstacle};
 use self::lane::Lane;
 pub(crate) use self::pages::PageFlags;
 use self::save::Destination;
@@ -47,17 +47,12 @@ const TICK: Duration = Duration::from_millis(200);
 /// Rounds of work before the connections' tasks get a turn.
 const ROUNDS: usize = 4;
 
-/// A host whose rows are left to do.
-pub(crate) struct GivenUp {
-    pub(crate) host: String,
-    pub(crate) reason: String,
-}
-
 /// What a run leaves behind, besides its results.
 #[derive(Default)]
 pub(crate) struct Record {
     pub(crate) timeline: Timeline,
-    pub(crate) given_up: Vec<GivenUp>,
+    /// Each host whose rows are left to do, and why.
+    pub(crate) given_up: BTreeMap<String, String>,
     /// What stopped it early, such as a full disk.
     pub(crate) fault: Option<anyhow::Error>,
     /// Rows that had more pages than `--max-pages`.
@@ -258,7 +253,7 @@ impl<'a> Run<'a> {
         if self.lanes[id].open == 0 {
             let lane = self.lanes.remove(id);
             if lane.rows_to_offer() + lane.withheld.len() > 0 {
-                self.record.given_up.extend(lane.reason.map(|reason| GivenUp { host: lane.host, reason }));
+                self.record.given_up.extend(lane.reason.map(|reason| (lane.host, reason)));
             }
         }
         Ok(())
@@ -271,7 +266,7 @@ impl<'a> Run<'a> {
         };
         let (Job { plan, fetcher, save_dir, .. }, lane) = (&self.job, &mut self.lanes[id]);
         let mut line_if_lost = None;
-        if !(fetcher.idempotent || is_idempotent(&call.method)) {
+        if !(fetcher.idempotent || lane.may_repeat(&call)) {
             results::write_line(line_if_lost.insert(Vec::new()), plan, index, &self.row, &Answer::unknown())?;
         }
         let watch = Arc::new(Watch::new(self.post.clone(), id, lane.halted.clone(), index, line_if_lost));
@@ -292,7 +287,14 @@ impl<'a> Run<'a> {
                 return answer.map_or(Ok(()), |answer| self.write(watch.index, &answer));
             }
             Some(Ending::DiskFailed(error)) => return Err(error),
-            Some(Ending::Unavailable(reason)) => lane.give_up(reason),
+            Some(Ending::Obstructed(Obstacle { reason, elsewhere: Some(host), .. })) => {
+                lane.on_detour_blocked(&host);
+                self.record.given_up.entry(host).or_insert(reason);
+                return if in_doubt { self.write(watch.index, &Answer::unknown()) } else { Ok(()) };
+            }
+            Some(Ending::Obstructed(Obstacle { reason, may_pass, .. })) => {
+                lane.on_obstacle(self.started.elapsed(), reason, may_pass);
+            }
             None => lane.halt(),
         }
         if in_doubt {

@@ -97,9 +97,15 @@ impl Fetcher {
         destination: Destination,
         secrets: &Secrets,
     ) -> Result<Ending, Error> {
-        let mut attempts = 0;
+        let (settings, mut attempts) = (self.client.settings(call.url.as_str())?, 0);
         loop {
-            let mut response = self.request(call).watch(watch.clone()).stream().await?;
+            let request = self.request(call).watch(watch.clone());
+            // A rule may find a refusal in the body of a 200, and can only do so if the body is read first.
+            let mut response = if settings.service.is_some() || !settings.rules.is_empty() {
+                request.send().await?.map(BodyStream::from)
+            } else {
+                request.stream().await?
+            };
             attempts += response.attempts();
             let (path, status) = (destination.path(response.headers()), Some(response.status().as_u16()));
             watch.set_busy(true);
@@ -119,8 +125,8 @@ impl Fetcher {
             // The client never repeats a stream that it has begun to hand over, but a file can be begun again.
             let may_repeat =
                 (self.idempotent || is_idempotent(&call.method)) && error.kind() != ErrorKind::Decode;
-            if !may_repeat || attempts > self.client.settings(call.url.as_str())?.max_retries {
-                return Ok(match after(&error, secrets) {
+            if !may_repeat || attempts > settings.max_retries {
+                return Ok(match after(&error, call, secrets) {
                     Ending::Answered(answer) => Answer { status, attempts, ..answer }.into(),
                     other => other,
                 });
