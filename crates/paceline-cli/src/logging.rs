@@ -9,8 +9,8 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::{self, format};
 use tracing_subscriber::prelude::*;
 
-/// Runs the function that it is given, which writes to standard error.
-type Hook = Arc<dyn Fn(&dyn Fn()) + Send + Sync>;
+/// Is given some text, and the function that writes text to standard error.
+type Hook = Arc<dyn Fn(&str, &dyn Fn(&str)) + Send + Sync>;
 
 static HOOK: Mutex<Option<Hook>> = Mutex::new(None);
 
@@ -59,8 +59,9 @@ pub(crate) fn line(text: &str) {
     let _ = Stderr.write(format!("{text}\n").as_bytes());
 }
 
-/// Until the guard is dropped, every write goes through `hook`, so a progress bar can step aside for it.
-pub(crate) fn around_writes(hook: impl Fn(&dyn Fn()) + Send + Sync + 'static) -> HookGuard {
+/// Until the guard is dropped, every write goes through `hook`, which can hide keys in it, and have a
+/// progress bar step aside.
+pub(crate) fn around_writes(hook: impl Fn(&str, &dyn Fn(&str)) + Send + Sync + 'static) -> HookGuard {
     *HOOK.lock() = Some(Arc::new(hook));
     HookGuard
 }
@@ -79,9 +80,9 @@ struct Stderr;
 impl Write for Stderr {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         // A message that cannot be written is no reason to stop the work.
-        let write = || drop(io::stderr().write_all(bytes));
-        let hook = HOOK.lock().clone();
-        hook.map_or_else(write, |hook| hook(&write));
+        let write = |text: &str| drop(io::stderr().write_all(text.as_bytes()));
+        let (text, hook) = (String::from_utf8_lossy(bytes), HOOK.lock().clone());
+        hook.map_or_else(|| write(&text), |hook| hook(&text, &write));
         Ok(bytes.len())
     }
 

@@ -12,9 +12,10 @@ use paceline_core::rate::Pace;
 use super::backlog::Backlog;
 use super::input::Row;
 use super::plan::Plan;
-use super::request::View;
+use super::request::{Call, View, mask_body};
 use super::results::Survey;
 use super::summary::{counted, grouped, rounded};
+use crate::logging::one_line;
 
 const SHOWN: usize = 5;
 const LONGEST_BODY: usize = 400;
@@ -24,7 +25,7 @@ pub(super) fn show(out: &mut impl Write, plan: &mut Plan, survey: &Survey, clien
     let mut row = Row::default();
     for index in (0..plan.len()).filter(|&index| !survey.is_done(index)).take(SHOWN) {
         for line in describe(plan, index, &mut row)? {
-            writeln!(out, "{}", line.replace(char::is_control, " "))?;
+            writeln!(out, "{}", one_line(&line))?;
         }
     }
 
@@ -82,14 +83,14 @@ fn describe(plan: &mut Plan, index: usize, row: &mut Row) -> Result<Vec<String>>
     let url = plan.recipe.shown_url(row).unwrap_or_default();
     let mut lines = vec![format!("row {}: {} {url}", index + 1, call.method)];
     // Made from the row as results show it, the headers and the body hold none of its secrets.
-    let mut masked = super::request::Call::default();
+    let mut masked = Call::default();
     let _ = plan.recipe.fill(&plan.recipe.shown_row(row), View::Shown, &mut masked);
     for (name, value) in &masked.headers {
         let value = String::from_utf8_lossy(value.as_bytes());
         lines.push(format!("    {name}: {}", if is_credential(name.as_str()) { MASK } else { &value }));
     }
     if !masked.body.is_empty() {
-        let body = super::request::mask_body(&masked.body);
+        let body = mask_body(&masked.body);
         let cut = body.floor_char_boundary(LONGEST_BODY);
         lines.push(format!("    {}{}", &body[..cut], if cut < body.len() { "…" } else { "" }));
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use paceline_core::duration;
 
+use super::request::Secrets;
 use super::results::Results;
 use super::summary::grouped;
 use crate::logging;
@@ -25,7 +26,8 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
-    pub(crate) fn new(total: usize, done: usize) -> Self {
+    /// While it lasts, log lines go above the bar, less any of `secrets` that a URL's path puts in them.
+    pub(crate) fn new(total: usize, done: usize, secrets: Secrets) -> Self {
         let target =
             if logging::is_quiet() { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() };
         let style =
@@ -34,7 +36,9 @@ impl Progress {
             ProgressBar::with_draw_target(Some(total as u64), target).with_style(style.progress_chars("━╸─"));
         let for_logs = bar.clone();
         Self {
-            _logs: logging::around_writes(move |write| for_logs.suspend(write)),
+            _logs: logging::around_writes(move |text, write| {
+                for_logs.suspend(|| write(&secrets.scrub(text)))
+            }),
             bar,
             total,
             history: [(Duration::ZERO, done)].into(),

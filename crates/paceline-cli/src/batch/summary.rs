@@ -13,6 +13,7 @@ use super::plan::Plan;
 use super::results::{self, Files, Outcome, Results};
 use super::run::Record;
 use crate::exit::Exit;
+use crate::logging;
 
 /// Causes that are told apart. Errors that each differ would otherwise fill memory.
 const MOST_CAUSES: usize = 200;
@@ -113,8 +114,7 @@ impl Summary {
                     .into(),
             );
         }
-        // Servers and inputs have a say in these, and must not get to steer the terminal.
-        lines.into_iter().map(|line| line.replace(char::is_control, " ")).collect()
+        lines.iter().map(|line| logging::one_line(line)).collect()
     }
 
     pub(crate) fn given_up(&self) -> impl Iterator<Item = String> {

@@ -106,7 +106,7 @@ pub(crate) async fn run(job: Job<'_>) -> Record {
     let backlog = Backlog::new(job.plan, |index| job.results.outcome(index).is_some());
     let (interrupted, journal) = (job.interrupted.clone(), job.journal.clone());
     let mut run = Run {
-        progress: Progress::new(job.plan.len(), job.results.done()),
+        progress: Progress::new(job.plan.len(), job.results.done(), job.fetcher.secrets.clone()),
         job,
         backlog,
         hosts_begun: 0,

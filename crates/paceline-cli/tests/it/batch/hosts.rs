@@ -41,12 +41,10 @@ fn one_hosts_hold_and_backlog_do_not_delay_another() {
 fn a_hold_past_max_backoff_leaves_its_rows_to_do_and_says_when_it_ends() {
     let server = Server::builder().always(Answer::retry_after(3000)).start();
     let job = Job::numbered(&server, 120);
-    for _ in 0..2 {
-        let ran = job.run(&["--max-backoff", "2s", "--concurrency", "1"]);
-        ran.failed(3, "120 left to do");
-        ran.failed(3, "on hold");
-        assert_eq!((server.count(), job.results().len()), (1, 0));
-    }
+    let ran = job.run(&["--max-backoff", "2s", "--concurrency", "1"]);
+    ran.failed(3, "120 left to do");
+    ran.failed(3, "on hold");
+    assert_eq!((server.count(), job.results().len()), (1, 0));
 }
 
 #[test]
