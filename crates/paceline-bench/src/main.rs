@@ -2,6 +2,7 @@
 //!
 //! `paceline-bench [BENCHMARK [ROW]]` runs one benchmark, or only its rows whose names contain `ROW`.
 
+mod batch;
 mod get;
 mod measure;
 mod python;
@@ -20,6 +21,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("requests", requests::run),
     ("rates", rates::run),
     ("get", get::run),
+    ("batch", batch::beside_curl),
+    ("scale", batch::at_scale),
     ("python", python::run),
 ];
 

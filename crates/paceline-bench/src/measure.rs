@@ -27,10 +27,13 @@ pub(crate) fn cpu_of_children(work: impl FnOnce()) -> Duration {
 
 /// A line of a process's `/proc` status, such as `VmRSS` or `VmHWM`, in bytes. `process` is an id or `self`.
 pub(crate) fn memory(process: impl std::fmt::Display, field: &str) -> u64 {
-    let status =
-        std::fs::read_to_string(format!("/proc/{process}/status")).expect("memory is measured on Linux");
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).expect("a known field");
-    line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u64>().expect("kilobytes") * 1024
+    memory_if_alive(process, field).expect("memory is measured on Linux")
+}
+
+pub(crate) fn memory_if_alive(process: impl std::fmt::Display, field: &str) -> Option<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field))?;
+    Some(line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u64>().ok()? * 1024)
 }
 
 /// One side of a comparison: it does a round of the work and returns what that cost.

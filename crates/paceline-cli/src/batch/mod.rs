@@ -141,6 +141,9 @@ fn plan(args: &Args) -> Result<Plan> {
     }
     let recipe = Recipe::new(&args.request, &|name| env::var(name).ok())?;
     let table = input::read_path(&args.input, &args.reading, &recipe.wanted())?;
+    if table.rows_above_header > 0 && !logging::is_quiet() {
+        logging::line(&format!("Passed over {} above the header.", counted(table.rows_above_header, "row")));
+    }
     let manner = if args.save_dir.is_some() { "saved".into() } else { args.pages.identity() };
     Plan::new(table, recipe, args.select.clone(), &manner)
 }

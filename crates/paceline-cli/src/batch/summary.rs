@@ -104,11 +104,11 @@ impl Summary {
         } else if self
             .causes
             .iter()
-            .any(|cause| !matches!(cause.outcome, Outcome::Invalid | Outcome::UnknownOutcome))
+            .any(|cause| !matches!(cause.outcome, Outcome::Invalid | Outcome::Unknown))
         {
             lines.push("Add --retry-failed to send only the failed rows again.".into());
         }
-        if self.counts.contains_key(&Outcome::UnknownOutcome) {
+        if self.counts.contains_key(&Outcome::Unknown) {
             lines.push(
                 "Check the unknown_outcome rows with the service. --retry-unknown sends them all again."
                     .into(),

@@ -28,7 +28,7 @@ pub(super) async fn run(
     take: impl AsyncFn() -> Result<Sample, paceline::Error>,
 ) -> anyhow::Result<()> {
     // A warning would be drawn over the table. The footer says what is wrong instead.
-    let _muted = logging::around_writes(|_| ());
+    let _muted = logging::around_writes(|_, _| ());
     let watched = watch(&mut ratatui::try_init()?, View::new(first), take).await;
     ratatui::restore();
     watched

@@ -16,7 +16,7 @@ const NO_DELIMITER: u8 = 0;
 pub(super) struct Dialect {
     delimiter: u8,
     head: Vec<Row>,
-    pub(super) fit: Fit,
+    fit: Fit,
 }
 
 impl Dialect {
@@ -38,6 +38,11 @@ impl Dialect {
                 DELIMITERS.into_iter().rev().chain([NO_DELIMITER]).filter_map(attempt).max_by_key(|d| d.fit)
             }
         }
+    }
+
+    /// It has a header, and not just a line far down a list that happens to be a column's name.
+    pub(super) fn has_header(&self) -> bool {
+        self.fit.holds_any() && (self.header().width() > 1 || self.fit.place() <= 1)
     }
 
     /// Every row has the same number of cells, and that is more than one.
@@ -79,7 +84,7 @@ pub(super) fn read(mut lines: Lines, dialect: &Dialect, wanted: &[String]) -> Re
         );
         table.push(&row)?;
     }
-    table.finish_under(dialect.header())
+    table.finish_under(dialect.header(), dialect.fit.place())
 }
 
 /// Feeds the parser a field at a time, so as to skip padding before a quote and notice one left open.

@@ -142,7 +142,7 @@ fn read_text(
         "line {number} is a Markdown code fence: remove it, and the one at the end"
     );
     let dialect = Dialect::find(&head, wanted, flags.delimiter);
-    let has_header = dialect.as_ref().is_some_and(|dialect| dialect.fit.holds_any());
+    let has_header = dialect.as_ref().is_some_and(Dialect::has_header);
     let is_grid = flags.delimiter.is_some() || dialect.as_ref().is_some_and(Dialect::is_grid);
     let format = match (flags.input_format, named) {
         (Some(format), _) | (_, Some(format @ Format::Jsonl)) => format,

@@ -83,7 +83,7 @@ impl Row {
             out.push(kind as u8);
             out.extend(end.to_le_bytes());
         }
-        out.extend(self.text.as_bytes());
+        out.extend_from_slice(self.text.as_bytes());
     }
 
     /// Reads what [`Row::encode`] wrote, and returns its length.

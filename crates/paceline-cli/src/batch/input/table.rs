@@ -27,6 +27,8 @@ pub(crate) struct Table {
     pub(crate) columns: Vec<String>,
     /// It bears the marks of a spreadsheet program, which will probably open the output too.
     pub(crate) from_spreadsheet: bool,
+    /// Rows that were passed over as a title.
+    pub(crate) rows_above_header: usize,
     offsets: Vec<u64>,
     spool: BufReader<File>,
     position: u64,
@@ -76,19 +78,27 @@ impl TableBuilder {
     }
 
     /// Ends a table whose columns are named by `header`. One with values and no name is named by its place.
-    pub(super) fn finish_under(self, header: &Row) -> Result<Table> {
+    pub(super) fn finish_under(self, header: &Row, rows_above_header: usize) -> Result<Table> {
         let name = |column| match header.cell(column).text {
             "" => format!("column {}", column + 1),
             name => name.to_owned(),
         };
         let columns = (0..self.filled_width.max(header.filled_width())).map(name).collect();
-        self.finish(Shape::Columns, columns)
+        Ok(Table { rows_above_header, ..self.finish(Shape::Columns, columns)? })
     }
 
     pub(super) fn finish(self, shape: Shape, columns: Vec<String>) -> Result<Table> {
         let mut file = self.spool.into_inner().map_err(|error| error.into_error()).context(SPOOL)?;
         file.rewind()?;
         let spool = BufReader::new(file);
-        Ok(Table { shape, columns, from_spreadsheet: false, offsets: self.offsets, spool, position: 0 })
+        Ok(Table {
+            shape,
+            columns,
+            from_spreadsheet: false,
+            rows_above_header: 0,
+            offsets: self.offsets,
+            spool,
+            position: 0,
+        })
     }
 }

@@ -52,6 +52,7 @@ fn names_arrive_as_typed_however_the_table_was_saved() {
 #[test]
 fn a_plain_list_keeps_its_first_line_and_its_commas() {
     assert_eq!(piped(&NAMES.join("\n"), "name").unwrap(), NAMES);
+    assert_eq!(piped("verb\nnoun\nword\nphrase", "word").unwrap(), ["verb", "noun", "word", "phrase"]);
     assert_eq!(piped("1,2-a\n1,3-b\n#c", "line").unwrap(), ["1,2-a", "1,3-b", "#c"]);
     assert_eq!(
         piped("# mine\nhttp://a/1,2\n\nhttp://a/3,4\n", "url").unwrap(),

@@ -43,7 +43,7 @@ pub(super) fn read(mut source: impl Read + Seek, sheet: Option<&str>, wanted: &[
         }
         Ok(true)
     })?;
-    table.finish_under(&head[fit.place()])
+    table.finish_under(&head[fit.place()], fit.place())
 }
 
 fn check_size(source: impl Read + Seek) -> Result<()> {

@@ -2,13 +2,12 @@
 
 use std::borrow::Cow;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use http::{HeaderName, HeaderValue, Method};
 use paceline::redact::{MASK, is_credential};
 use paceline_core::rate::Unit;
 
 use super::secrets::{self, Secrets};
-use crate::batch::input::{Cell, Kind};
 use crate::batch::json::{self, Members};
 
 #[derive(Clone, Default)]
@@ -81,13 +80,16 @@ impl Call {
     }
 
     /// Takes in the `cost` of a JSON line: a count of requests, or an object such as `{"tokens": 800}`.
-    pub(super) fn add_costs(&mut self, cost: Cell) -> Result<()> {
-        let count = |text: &str| text.parse().ok().context("a cost must be a whole number, 0 or more");
-        match Members::of(cost.text) {
-            _ if cost.kind != Kind::Json => {
-                bail!("\"cost\" must be a number, or an object like {{\"tokens\": 800}}")
-            }
-            None => self.costs.push((Unit::REQUESTS, count(cost.text)?)),
+    pub(super) fn add_costs(&mut self, cost: &str) -> Result<()> {
+        let count = |text: &str| {
+            let number = text.trim_matches('"').parse::<f64>().ok().filter(|number| *number >= 0.0);
+            // An estimate, such as a length over four, need not be whole.
+            number
+                .map(|number| number.ceil() as u64)
+                .context("\"cost\" must be a number, or an object like {\"tokens\": 800}")
+        };
+        match Members::of(cost) {
+            None => self.costs.push((Unit::REQUESTS, count(cost)?)),
             Some(Members(members)) => {
                 for (unit, amount) in members {
                     self.costs.push((unit.parse()?, count(amount.get())?));

@@ -37,7 +37,10 @@ pub(crate) struct RequestFlags {
 }
 
 fn parse_method(text: &str) -> Result<Method> {
-    text.trim().to_ascii_uppercase().parse().ok().context("the method must be one word, such as POST")
+    let word =
+        Some(text.trim()).filter(|word| word.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-'));
+    word.and_then(|word| word.to_ascii_uppercase().parse().ok())
+        .context("the method must be one word, such as POST")
 }
 
 pub(crate) fn is_http_url(text: &str) -> bool {
@@ -71,6 +74,8 @@ struct WholeRequest {
     headers: Option<usize>,
     json: Option<usize>,
     cost: Option<usize>,
+    /// What other tools call a body.
+    stray_body: Option<usize>,
 }
 
 /// Makes each row's [`Call`].
@@ -163,9 +168,10 @@ impl Recipe {
             template.bind(&table.columns)?;
         }
         if self.urls_are_given && table.shape == Shape::Objects {
-            let [method, headers, json, cost] =
-                ["method", "headers", "json", "cost"].map(|name| find_column(&table.columns, name).ok());
-            self.whole = WholeRequest { method, headers, json, cost };
+            let find = |name| find_column(&table.columns, name).ok();
+            let [method, headers, json, cost] = ["method", "headers", "json", "cost"].map(find);
+            let stray_body = ["body", "data"].into_iter().find_map(find);
+            self.whole = WholeRequest { method, headers, json, cost, stray_body };
         }
         let secret = |(slot, is_for_a_key): (&Slot, bool)| match &slot.source {
             Source::Column { name, index }
@@ -216,7 +222,7 @@ impl Recipe {
             call.body = if kind == Kind::Json { text.to_owned() } else { json::quote(text) };
         }
         if let Some(cost) = given(self.whole.cost) {
-            call.add_costs(cost)?;
+            call.add_costs(cost.text)?;
         }
         call.method = match (given(self.whole.method), &self.method) {
             (Some(method), _) => parse_method(method.text)?,
@@ -224,6 +230,8 @@ impl Recipe {
             (None, None) if call.body.is_empty() => Method::GET,
             (None, None) => Method::POST,
         };
+        let loses_body = !call.only_reads() && call.body.is_empty() && given(self.whole.stray_body).is_some();
+        ensure!(!loses_body, "it would be sent with no body: put the body under the key \"json\"");
         Ok(())
     }
 

@@ -80,6 +80,20 @@ fn an_untyped_cell_is_a_json_number_only_if_it_is_written_as_one() {
 }
 
 #[test]
+fn a_json_line_gives_its_cost_in_any_form_and_never_loses_a_body() {
+    let line = |rest: &str| {
+        let input = format!(r#"{{"url": "http://h/", "method": "POST", {rest}}}"#);
+        plan_with(&RequestFlags::default(), &input, "")?.call(0, View::Wire, &mut Row::default())?
+    };
+    for cost in ["2", "2.0", "\"2\"", "1.25", r#"{"requests": 2}"#] {
+        assert_eq!(line(&format!("\"cost\": {cost}")).unwrap().costs, [(paceline::Unit::REQUESTS, 2)]);
+    }
+    for (rest, saying) in [(r#""cost": -1"#, "must be a number"), (r#""body": {"a": 1}"#, "with no body")] {
+        assert!(format!("{:#}", line(rest).err().unwrap()).contains(saying), "{rest}");
+    }
+}
+
+#[test]
 fn a_faulty_template_is_refused_with_its_cause() {
     for (template, saying) in [
         ("example.org/{v}", "must start with http"),

@@ -26,7 +26,8 @@ pub(crate) enum Outcome {
     Timeout,
     RateLimited,
     Exhausted,
-    UnknownOutcome,
+    #[serde(rename = "unknown_outcome")]
+    Unknown,
     Decode,
     Invalid,
 }
@@ -39,7 +40,7 @@ impl From<ErrorKind> for Outcome {
             ErrorKind::Timeout => Self::Timeout,
             ErrorKind::RateLimited => Self::RateLimited,
             ErrorKind::Exhausted => Self::Exhausted,
-            ErrorKind::UnknownOutcome => Self::UnknownOutcome,
+            ErrorKind::UnknownOutcome => Self::Unknown,
             ErrorKind::Decode => Self::Decode,
             ErrorKind::Invalid => Self::Invalid,
         }
@@ -59,7 +60,7 @@ impl Outcome {
             Self::Timeout => "timeout",
             Self::RateLimited => "rate_limited",
             Self::Exhausted => "exhausted",
-            Self::UnknownOutcome => "unknown_outcome",
+            Self::Unknown => "unknown_outcome",
             Self::Decode => "decode",
             Self::Invalid => "invalid",
         }
@@ -93,6 +94,7 @@ pub(crate) struct Answer {
     pub(crate) outcome: Outcome,
     pub(crate) status: Option<u16>,
     pub(crate) attempts: u32,
+    #[serde(skip_serializing)]
     pub(crate) body: Option<String>,
     pub(crate) error: Option<String>,
     /// In place of `body`, when that is not text.
@@ -117,7 +119,7 @@ impl Answer {
     /// For a request that was sent and whose reply was never read.
     pub(crate) fn unknown() -> Self {
         let error = "the run stopped before the reply came, so the request may have been carried out";
-        Self { attempts: 1, ..Self::failure(Outcome::UnknownOutcome, error) }
+        Self { attempts: 1, ..Self::failure(Outcome::Unknown, error) }
     }
 }
 
@@ -210,7 +212,14 @@ pub(crate) fn write(
     };
     let start = out.len();
     serde_json::to_writer(&mut *out, &line).inspect_err(|_| out.truncate(start))?;
-    out.push(b'\n');
+    // The body goes in before the closing brace, by a faster escaper than serde's: it is most of the work.
+    out.pop();
+    out.extend(b",\"body\":");
+    match &answer.body {
+        Some(body) => json_escape_simd::escape_into(body, out),
+        None => out.extend(b"null"),
+    }
+    out.extend(b"}\n");
     Ok(())
 }
 

@@ -144,7 +144,7 @@ impl LogWriter {
     }
 
     pub(super) fn push(&mut self, line: &[u8]) -> Result<()> {
-        self.pending.extend(line.trim_ascii_end());
+        self.pending.extend_from_slice(line.trim_ascii_end());
         self.pending.push(b'\n');
         self.flush_if_full()
     }

@@ -36,7 +36,7 @@ pub(crate) struct Retry {
 
 impl Retry {
     fn covers(self, outcome: Outcome) -> bool {
-        if outcome == Outcome::UnknownOutcome {
+        if outcome == Outcome::Unknown {
             self.retry_unknown
         } else {
             self.retry_failed && outcome.is_failure()

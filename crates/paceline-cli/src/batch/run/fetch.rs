@@ -1,5 +1,6 @@
 //! Gets one row's answer from the client.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -80,9 +81,9 @@ impl From<Answer> for Ending {
 
 pub(super) fn answer(response: &Response, secrets: &Secrets) -> Answer {
     let (text, bytes) = (response.text(), response.bytes());
-    // Decoding marks what it could not read, and drops a byte-order mark that a binary body may seem to have.
-    let is_text = match str::from_utf8(bytes) {
-        Ok(utf8) if utf8.len() == text.len() => true,
+    let is_text = match text {
+        Cow::Borrowed(unchanged) if unchanged.len() == bytes.len() => true,
+        // Decoding marks what it could not read, and drops a byte-order mark that a binary body may seem to have.
         _ => !text.contains(char::REPLACEMENT_CHARACTER) && declares_text(response),
     };
     Answer {
