@@ -53,7 +53,7 @@ def attach(options: dict[str, Any], content: Any) -> Pieces | None:
     elif isinstance(content, memoryview):
         options["_body"] = content.tobytes()
     elif isinstance(content, os.PathLike):
-        options["_file"] = content
+        options["_file"] = os.fspath(content)
     elif isinstance(content, AsyncIterable):
         options["_upload"] = True
         return aiter(content)

@@ -213,6 +213,38 @@ def test_the_interpreter_exits_cleanly_with_requests_in_flight(server, other, ru
     assert run_python(source, server.url, other.url) == ""
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "paceline.Client(classifier=stay).get(url)",
+        "asyncio.run(paceline.AsyncClient(auth=stay).get(url))",
+        "paceline.Client().put(url, data=map(stay, [1]))",
+        "paceline.Client().get(url, params={'a': map(stay, [1])})",
+        "paceline.Client().get(type('Url', (), {'__str__': stay})())",
+    ],
+)
+def test_the_interpreter_exits_cleanly_while_the_engine_is_calling_python(server, run_python, call):
+    source = f"""
+        import asyncio, sys, threading, time, types, paceline
+        url, inside = sys.argv[1], threading.Event()
+
+        def stay(_, sleep=time.sleep):
+            inside.set()
+            while True:
+                sleep(0.001)
+
+        class SlowToExit:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.1)
+
+        threading.Thread(target=lambda: {call}, daemon=True).start()
+        inside.wait()
+        sys.modules["slow"] = types.ModuleType("slow")
+        sys.modules["slow"].value = SlowToExit()
+    """
+    assert run_python(source, server.url) == ""
+
+
 def test_importing_loads_nothing_slow(run_python):
     source = """
         import sys

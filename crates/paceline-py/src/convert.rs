@@ -15,6 +15,7 @@ use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyT
 use pyo3::{IntoPyObjectExt, intern};
 use url::form_urlencoded::byte_serialize;
 
+use crate::invoke::{self, Invoke};
 use crate::records::{OrRaise, invalid};
 
 /// A rule is a few tables deep, and a list can hold itself.
@@ -45,9 +46,9 @@ fn value(name: &str, object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Value>
     } else if let Ok(whole) = object.extract() {
         Value::Integer(whole)
     } else if object.hasattr("total_seconds")? {
-        Value::Float(object.call_method0("total_seconds")?.extract()?)
-    } else if let Ok(path) = object.extract() {
-        Value::Path(path)
+        Value::Float(object.invoke("total_seconds", ())?.extract()?)
+    } else if object.hasattr("__fspath__")? {
+        Value::Path(object.invoke("__fspath__", ())?.extract()?)
     } else if let Ok(number) = object.extract() {
         Value::Float(number)
     } else {
@@ -78,7 +79,7 @@ fn object<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyAny>> {
         Value::Integer(value) => value.into_bound_py_any(py),
         Value::Float(value) => value.into_bound_py_any(py),
         Value::Text(value) => value.into_bound_py_any(py),
-        Value::Path(value) => value.into_bound_py_any(py),
+        Value::Path(value) => value.as_os_str().into_bound_py_any(py),
         Value::List(items) => {
             items.iter().map(|item| object(py, item)).collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py)
         }
@@ -146,9 +147,9 @@ fn each_pair<'py>(
 ) -> PyResult<()> {
     let items = intern!(pairs.py(), "items");
     let is_mapping = !is_sequence(pairs) && (pairs.is_instance_of::<PyDict>() || pairs.hasattr(items)?);
-    let pairs = if is_mapping { pairs.call_method0(items)? } else { pairs.clone() };
-    pairs.try_iter()?.try_for_each(|pair| {
-        let [name, value] = pair?.extract()?;
+    let pairs = if is_mapping { pairs.invoke(items, ())? } else { pairs.clone() };
+    invoke::items(&pairs)?.iter().try_for_each(|pair| {
+        let [name, value] = pair.extract()?;
         visit(name, value)
     })
 }
@@ -163,7 +164,7 @@ fn each_item<'py>(
     if is_single || value.is_instance_of::<PyInt>() || !value.hasattr(intern!(value.py(), "__iter__"))? {
         return visit(value);
     }
-    value.try_iter()?.try_for_each(|item| visit(&item?))
+    invoke::items(value)?.iter().try_for_each(|item| visit(&item))
 }
 
 /// Gives `read` bytes as they are, and anything else as `str()` writes it.
@@ -171,7 +172,7 @@ fn with_text<T>(object: &Bound<'_, PyAny>, latin1: bool, read: impl FnOnce(&[u8]
     if let Ok(bytes) = object.cast::<PyBytes>() {
         return Ok(read(bytes.as_bytes()));
     }
-    let text = object.cast::<PyString>().cloned().or_else(|_| object.str())?;
+    let text = invoke::text(object)?;
     let text = text.to_str()?;
     Ok(if latin1 && is_str_latin1(text) { read(&encode_latin1_lossy(text)) } else { read(text.as_bytes()) })
 }

@@ -16,6 +16,7 @@ use pyo3::prelude::*;
 
 use crate::caller::{CALLER, Caller, Errand};
 use crate::convert::{self, HeaderLines};
+use crate::invoke::Invoke;
 use crate::records::{OrRaise, from_name, invalid};
 use crate::reply::Reply;
 
@@ -29,7 +30,7 @@ impl Classifier for AskCaller {
         reply: paceline::Reply<'a>,
     ) -> BoxFuture<'a, Result<Option<Verdict>, BoxError>> {
         let reply = Reply::seen(url, reply);
-        Box::pin(async { CALLER.get().ask(|hooks| hooks.call_method1("classify", (reply,)), verdict).await })
+        Box::pin(async { CALLER.get().ask(|hooks| hooks.invoke("classify", (reply,)), verdict).await })
     }
 }
 
@@ -48,10 +49,8 @@ impl Signer for AskCaller {
         let (headers, body) = (HeaderLines(draft.headers.clone()), draft.body.clone());
         Box::pin(async move {
             let caller = CALLER.get();
-            let asked = caller.ask(
-                move |hooks| hooks.call_method1("sign", (method, url, headers, body.as_deref())),
-                signed,
-            );
+            let asked = caller
+                .ask(move |hooks| hooks.invoke("sign", (method, url, headers, body.as_deref())), signed);
             (draft.url, draft.headers) = asked.await?;
             Ok(())
         })
@@ -73,8 +72,7 @@ impl Sender for AskCaller {
             let (method, url, headers) =
                 (head.method.to_string(), head.uri.to_string(), HeaderLines(head.headers));
             let caller = CALLER.get();
-            let asked =
-                caller.ask(move |hooks| hooks.call_method1("send", (method, url, headers, &*body)), sent);
+            let asked = caller.ask(move |hooks| hooks.invoke("send", (method, url, headers, &*body)), sent);
             asked.await.map_err(|error| SendError::new(Fault::Upload, error))?
         })
     }
@@ -97,7 +95,7 @@ fn sent(value: &Bound<'_, PyAny>) -> PyResult<Sent> {
 impl Watcher for Caller {
     fn sending(&self) -> io::Result<()> {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
-        self.push(Errand::notice(move |hooks| hooks.call_method1("sent", (now,))));
+        self.push(Errand::notice(move |hooks| hooks.invoke("sent", (now,))));
         Ok(())
     }
 }
@@ -108,7 +106,7 @@ pub(crate) fn upload(caller: Arc<Caller>) -> Body {
         (!value.is_none()).then(|| convert::bytes(value)).transpose()
     }
     Body::stream(try_unfold(caller, |caller| async {
-        let piece = caller.ask(|hooks| hooks.call_method0("read"), piece).await?;
+        let piece = caller.ask(|hooks| hooks.invoke("read", ()), piece).await?;
         Ok::<_, BoxError>(piece.map(|piece| (piece, caller)))
     }))
 }

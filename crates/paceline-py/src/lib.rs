@@ -8,6 +8,7 @@ mod caller;
 mod convert;
 mod engine;
 mod hooks;
+mod invoke;
 mod limiter;
 mod live;
 mod logging;

@@ -12,6 +12,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::convert;
+use crate::invoke::{self, Invoke};
 use crate::live::{Live, Paced};
 use crate::process::Local;
 use crate::records::{OrRaise, Snapshot};
@@ -97,7 +98,7 @@ impl Budget {
             let why = "this thread's event loop has tasks ahead in the queue: use acquire_async";
             return Err(PyRuntimeError::new_err(format!("acquire would wait for ever, since {why}")));
         }
-        let hooks = py.import("paceline._hooks")?.call_method0("plain")?;
+        let hooks = invoke::import(py, "paceline._hooks")?.invoke("plain", ())?;
         self._turn(&hooks, cost, timeout, None)?.wait(py)?.extract(py)
     }
 

@@ -14,6 +14,7 @@ use tracing::subscriber::Interest;
 use tracing::{Event, Level, Metadata, Subscriber};
 
 use crate::caller::{CALLER, Errand};
+use crate::invoke::Invoke;
 
 /// The numbers of `logging`'s levels.
 const DEBUG: u8 = 10;
@@ -34,7 +35,7 @@ pub(crate) fn start() {
 
 pub(crate) fn is_verbose(hooks: &Bound<'_, PyAny>) -> PyResult<bool> {
     let py = hooks.py();
-    hooks.getattr(intern!(py, "logger"))?.call_method1(intern!(py, "isEnabledFor"), (DEBUG,))?.is_truthy()
+    hooks.getattr(intern!(py, "logger"))?.invoke(intern!(py, "isEnabledFor"), (DEBUG,))?.is_truthy()
 }
 
 pub(crate) fn stray() -> Option<Errand> {
@@ -68,7 +69,7 @@ impl Subscriber for Courier {
         let mut fields = Fields::default();
         event.record(&mut fields);
         let errand =
-            Errand::notice(move |hooks| hooks.call_method1("log", (level, fields.message, fields.seconds)));
+            Errand::notice(move |hooks| hooks.invoke("log", (level, fields.message, fields.seconds)));
         if let Ok(caller) = CALLER.try_with(Clone::clone) {
             caller.push(errand);
         } else if let Some(mut strays) = STRAYS.try_lock().filter(|strays| strays.len() < MOST_STRAYS) {

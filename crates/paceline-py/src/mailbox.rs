@@ -8,6 +8,8 @@ use std::task::{Wake, Waker};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
+use crate::invoke::Invoke;
+
 /// Collects the keys of tasks that are worth polling, and writes a byte to a socket for each batch.
 #[pyclass(frozen, module = "paceline._native")]
 pub(crate) struct Mailbox(Arc<Shared>);
@@ -48,7 +50,7 @@ impl Mailbox {
     #[new]
     #[allow(unsafe_code)]
     fn new(bell: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let raw = bell.call_method0("detach")?.extract()?;
+        let raw = bell.invoke("detach", ())?.extract()?;
         // SAFETY: `detach` gives up the socket's descriptor without closing it, so nothing else owns it.
         #[cfg(unix)]
         let bell: TcpStream = unsafe { std::os::fd::FromRawFd::from_raw_fd(raw) };

@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::invoke::{self, Invoke};
 use crate::reply::Reply;
 
 /// A variant's name, as results and logs spell it.
@@ -24,7 +25,7 @@ fn seconds(duration: Option<Duration>) -> Option<f64> {
 }
 
 pub(crate) fn invalid(py: Python<'_>, message: impl fmt::Display) -> PyErr {
-    let error = || py.import("paceline._errors")?.call_method1("InvalidError", (message.to_string(),));
+    let error = || invoke::import(py, "paceline._errors")?.invoke("InvalidError", (message.to_string(),));
     error().map_or_else(|failure| failure, PyErr::from_value)
 }
 
@@ -59,7 +60,7 @@ fn exception(py: Python<'_>, error: Error) -> PyResult<Bound<'_, PyAny>> {
         attempts,
         error.into_response().ok().map(Reply::whole),
     );
-    py.import("paceline._errors")?.call_method1("from_engine", details)
+    invoke::import(py, "paceline._errors")?.invoke("from_engine", details)
 }
 
 fn record_of<'py>(py: Python<'py>, attempt: &Attempt) -> PyResult<Bound<'py, PyAny>> {
@@ -71,7 +72,7 @@ fn record_of<'py>(py: Python<'py>, attempt: &Attempt) -> PyResult<Bound<'py, PyA
         attempt.queued.as_secs_f64(),
         attempt.latency.as_secs_f64(),
     );
-    py.import("paceline._records")?.call_method1("Attempt", fields)
+    invoke::import(py, "paceline._records")?.invoke("Attempt", fields)
 }
 
 /// Becomes a `paceline.State`.
@@ -83,10 +84,10 @@ impl<'py> IntoPyObject<'py> for Snapshot {
     type Error = PyErr;
 
     fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
-        let (Self(state), records) = (self, py.import("paceline._records")?);
+        let (Self(state), records) = (self, invoke::import(py, "paceline._records")?);
         let windows = state.windows.iter().map(|window| {
             let fields = (window.unit.name(), window.length.as_secs_f64(), window.limit, window.used);
-            records.call_method1("Window", fields)
+            records.invoke("Window", fields)
         });
         let fields = (
             state.limit.map(|rate| rate.to_string()),
@@ -102,6 +103,6 @@ impl<'py> IntoPyObject<'py> for Snapshot {
             state.sent,
             state.refused,
         );
-        records.call_method1("State", fields)
+        records.invoke("State", fields)
     }
 }

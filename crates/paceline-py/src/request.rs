@@ -13,6 +13,7 @@ use pyo3::types::{PyDict, PyString};
 use crate::caller::Caller;
 use crate::convert;
 use crate::hooks::{self, AskCaller};
+use crate::invoke;
 use crate::limiter::Budget;
 use crate::records::{OrRaise, invalid};
 
@@ -39,8 +40,7 @@ pub(crate) fn plan<'py>(
     let py = url.py();
     let method = Method::from_bytes(method.to_ascii_uppercase().as_bytes())
         .map_err(|_| invalid(py, "the method must be one word, such as GET"))?;
-    let mut url =
-        url.cast::<PyString>().cloned().or_else(|_| url.str())?.to_str()?.into_url().or_raise(py)?;
+    let mut url = invoke::text(url)?.to_str()?.into_url().or_raise(py)?;
     if options.is_empty() {
         return Ok(Plan { request: client.request(method, url), delivery: Delivery::Whole });
     }

@@ -14,6 +14,7 @@ use pyo3::{IntoPyObjectExt, intern};
 use tokio::task::AbortHandle;
 
 use crate::caller::{Answer, CALLER, Caller, Errand};
+use crate::invoke::{self, Invoke};
 use crate::logging;
 use crate::mailbox::Mailbox;
 use crate::process::{self, Local};
@@ -104,8 +105,8 @@ fn ours(job: &mut Local<Job>) -> PyResult<&mut Job> {
 }
 
 fn is_main_thread(py: Python<'_>) -> PyResult<bool> {
-    let threading = py.import(intern!(py, "threading"))?;
-    threading.call_method0("main_thread")?.getattr("ident")?.eq(threading.call_method0("get_ident")?)
+    let threading = invoke::import(py, "threading")?;
+    threading.invoke("main_thread", ())?.getattr("ident")?.eq(threading.invoke("get_ident", ())?)
 }
 
 #[pymethods]
