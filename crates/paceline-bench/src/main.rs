@@ -6,6 +6,7 @@ mod batch;
 mod get;
 mod measure;
 mod python;
+mod proxy;
 mod queue;
 mod rates;
 mod requests;
@@ -24,6 +25,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("batch", batch::beside_curl),
     ("scale", batch::at_scale),
     ("python", python::run),
+    ("proxy", proxy::run),
 ];
 
 fn main() -> ExitCode {

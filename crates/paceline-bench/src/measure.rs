@@ -25,6 +25,20 @@ pub(crate) fn cpu_of_children(work: impl FnOnce()) -> Duration {
     cpu_of(UsageWho::RUSAGE_CHILDREN) - before
 }
 
+/// The CPU time that the threads of the running process `id` spend while `work` runs.
+pub(crate) fn cpu_of_process(id: u32, work: impl FnOnce()) -> Duration {
+    let so_far = || {
+        let threads =
+            std::fs::read_dir(format!("/proc/{id}/task")).expect("another process is measured on Linux");
+        let lines =
+            threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
+        Duration::from_nanos(lines.filter_map(|line| line.split(' ').next()?.parse::<u64>().ok()).sum())
+    };
+    let before = so_far();
+    work();
+    so_far().saturating_sub(before)
+}
+
 /// A line of a process's `/proc` status, such as `VmRSS` or `VmHWM`, in bytes. `process` is an id or `self`.
 pub(crate) fn memory(process: impl std::fmt::Display, field: &str) -> u64 {
     memory_if_alive(process, field).expect("memory is measured on Linux")

@@ -64,7 +64,7 @@ pub(crate) fn run(rows: &str) {
     }
 }
 
-fn payload() -> Arc<Value> {
+pub(crate) fn payload() -> Arc<Value> {
     json!({"name": "1,2-dichloroethane", "properties": ["MolecularWeight", "XLogP", "InChIKey"], "limit": 10})
         .into()
 }

@@ -1,5 +1,6 @@
 //! The configured upstreams, and which of them a path belongs to.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
@@ -14,8 +15,10 @@ use super::{headers, target};
 
 const EXAMPLE: &str = r#"[default.routes] and then "/name" = "https://api.example.com""#;
 
-/// Longest prefix first.
-pub(super) struct Routes(Vec<Route>);
+pub(super) struct Routes {
+    by_prefix: BTreeMap<String, Route>,
+    longest_prefix: usize,
+}
 
 /// It may hold keys, so it has no `Debug`.
 pub(super) struct Route {
@@ -44,28 +47,32 @@ impl Routes {
         let headers =
             headers.iter().map(|line| line.split_once(':').context("write a header as 'Name: value'"));
         let headers = headers.collect::<Result<Vec<_>, _>>()?;
-        Ok(Self(vec![Route::new("/", to, headers)?]))
+        Self::new(vec![Route::new("/", to, headers)?])
     }
 
     pub(super) fn from_file(section: Option<&toml::Value>) -> anyhow::Result<Self> {
         let Some(table) = section.and_then(toml::Value::as_table).filter(|table| !table.is_empty()) else {
             bail!("name an upstream with --to URL, or list routes in the settings file: {EXAMPLE}");
         };
-        let mut routes: Vec<Route> = Vec::new();
-        for (prefix, entry) in table {
-            let route = Route::from_file(prefix, entry).with_context(|| format!("route {prefix:?}"))?;
-            ensure!(
-                routes.iter().all(|other| other.prefix != route.prefix),
-                "route {prefix:?} is given twice"
-            );
-            routes.push(route);
+        let route = |(prefix, entry): (&String, _)| {
+            Route::from_file(prefix, entry).with_context(|| format!("route {prefix:?}"))
+        };
+        Self::new(table.iter().map(route).collect::<Result<_, _>>()?)
+    }
+
+    fn new(routes: Vec<Route>) -> anyhow::Result<Self> {
+        let longest_prefix = routes.iter().map(|route| route.prefix.len()).max().unwrap_or(0);
+        let mut by_prefix = BTreeMap::new();
+        for route in routes {
+            if let Some(twin) = by_prefix.insert(route.prefix.clone(), route) {
+                bail!("route \"{}/\" is given twice", twin.prefix);
+            }
         }
-        routes.sort_by_key(|route| std::cmp::Reverse(route.prefix.len()));
-        Ok(Self(routes))
+        Ok(Self { by_prefix, longest_prefix })
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Route> {
-        self.0.iter()
+        self.by_prefix.values()
     }
 
     pub(super) fn find(&self, uri: &Uri) -> Result<(&Route, Destination), Refusal> {
@@ -73,7 +80,8 @@ impl Routes {
         if target::climbs(path) {
             return Err(Refusal::invalid("a path may not have a .. segment"));
         }
-        let found = self.iter().find_map(|route| Some((route, target::below(path, &route.prefix)?)));
+        let found = target::splits(path, self.longest_prefix)
+            .find_map(|(prefix, rest)| Some((self.by_prefix.get(prefix)?, rest)));
         let (route, rest) =
             found.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "no_route", "no route has this path"))?;
         Ok((route, route.destination(if path == "/" { "" } else { rest }, uri.query())))

@@ -20,9 +20,10 @@ pub(super) fn climbs(path: &str) -> bool {
     segments.any(|segment| matches!(segment, [b'.', b'.'] | [b'.', b'.', b';', ..]))
 }
 
-/// What follows `prefix` in `path`, if `prefix` is whole segments of it.
-pub(super) fn below<'a>(path: &'a str, prefix: &str) -> Option<&'a str> {
-    path.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+/// Each way to cut `path` between segments within its first `longest` bytes, the longest start first.
+pub(super) fn splits(path: &str, longest: usize) -> impl Iterator<Item = (&str, &str)> {
+    let is_between = |at: &usize| path.as_bytes().get(*at).is_none_or(|byte| *byte == b'/');
+    (0..=longest.min(path.len())).rev().filter(is_between).map(|at| path.split_at(at))
 }
 
 #[cfg(test)]

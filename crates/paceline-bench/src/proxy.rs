@@ -1,0 +1,170 @@
+//! The proxy's CPU for each request beside nginx's `proxy_pass`, and the memory of its queued callers.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use paceline::{Client, ClientBuilder, Url};
+use paceline_mock::Nginx;
+use tokio::task::JoinSet;
+
+use crate::measure::{Contender, command, cpu_of_process, heading, interleaved, memory, ratio, row, show};
+use crate::requests::payload;
+use crate::servers::{HIGH_RATE, Upstream, Variant};
+
+const ROUNDS: usize = 7;
+const QUEUED: usize = 10_000;
+
+pub(crate) fn run(rows: &str) {
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).expect("a limit");
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).expect("a limit can be raised that far");
+    let upstream = Upstream::start();
+    heading(&["Work", "Paceline", "nginx", "Ratio"]);
+    for (variant, at_once) in Variant::ALL.into_iter().flat_map(|variant| [(variant, 1), (variant, 64)]) {
+        let name = format!("{}, {at_once} at once", variant.name());
+        if name.contains(rows) && at_once <= variant.round() {
+            let [ours, peer] = compare(&upstream, variant, at_once);
+            row(&[&name, &show(ours), &show(peer), &ratio(ours, peer)]);
+        }
+    }
+    if "queued callers".contains(rows) {
+        println!();
+        queue_callers(&upstream);
+    }
+}
+
+/// A running `paceline proxy`, with metrics on.
+struct Proxy {
+    process: Child,
+    address: SocketAddr,
+    admin: SocketAddr,
+}
+
+impl Proxy {
+    /// Route `/N` leads to the origin of `urls[N]`.
+    fn start(upstream: &Upstream, urls: &[Url], rate: &str) -> Self {
+        let routes = urls
+            .iter()
+            .enumerate()
+            .map(|(n, url)| format!("'/{n}' = '{}'\n", url.origin().ascii_serialization()));
+        let mut config = tempfile::NamedTempFile::new().expect("a scratch file");
+        write!(config, "[default.routes]\n{}", routes.collect::<String>()).expect("room on disk");
+        let mut process = Command::new(command())
+            .args(["proxy", "--listen", "0", "--admin", "0", "--share", "machine", "--rate", rate])
+            .env_clear()
+            .env("PACELINE_CONFIG", config.path())
+            .env("PACELINE_STATE_DIR", upstream.state_dir())
+            .env("PACELINE_CA_BUNDLE", upstream.certificate())
+            .stderr(Stdio::piped())
+            .spawn()
+            .expect("the command");
+        let log = BufReader::new(process.stderr.take().expect("piped")).lines().take(urls.len() + 1);
+        let address_in = |line: String| line.split('/').find_map(|part| part.parse().ok()).expect(&line);
+        let addresses: Vec<_> = log.map(|line| address_in(line.expect("text"))).collect();
+        Self { process, address: addresses[0], admin: addresses[urls.len()] }
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+/// The same routes with keep-alive, no log, and buffers that suit large replies. It has no HTTP/2 upstream,
+/// so it speaks HTTP/1.1 over TLS to that server.
+fn peer(urls: &[Url]) -> Nginx {
+    let pool = |(n, url): (usize, &Url)| {
+        format!(
+            "upstream u{n} {{ server {}; keepalive 64; keepalive_requests 1000000000; }}\n",
+            url.authority()
+        )
+    };
+    let route =
+        |(n, url): (usize, &Url)| format!("location /{n}/ {{ proxy_pass {}://u{n}/; }}\n", url.scheme());
+    Nginx::start(&format!(
+        r#"{} server {{ listen {{listen}}; proxy_http_version 1.1; proxy_set_header Connection "";
+            proxy_ssl_protocols TLSv1.3; proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 4 256k; {} }}"#,
+        urls.iter().enumerate().map(pool).collect::<String>(),
+        urls.iter().enumerate().map(route).collect::<String>(),
+    ))
+}
+
+fn urls(upstream: &Upstream, variant: Variant) -> Vec<Url> {
+    upstream.urls(variant).iter().map(|url| url.parse().expect("a URL")).collect()
+}
+
+/// A caller with no pacing or retries.
+fn plain<C: From<Client>>(builder: ClientBuilder<C>) -> C {
+    builder.rate("off").share("client").proxy("none").max_retries(0).build().expect("good settings")
+}
+
+fn compare(upstream: &Upstream, variant: Variant, at_once: usize) -> [Duration; 2] {
+    let urls = urls(upstream, variant);
+    let (ours, peer) = (Proxy::start(upstream, &urls, &format!("{HIGH_RATE}/s")), peer(&urls));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
+    let contender = |id: u32, address: SocketAddr| -> Contender<'_> {
+        let routed = urls.iter().enumerate().map(|(n, url)| format!("http://{address}/{n}{}", url.path()));
+        let (routed, client, runtime) = (routed.collect::<Arc<[_]>>(), plain(Client::builder()), &runtime);
+        Box::new(move || cpu_of_process(id, || runtime.block_on(round(&client, &routed, variant, at_once))))
+    };
+    let mut contenders = [contender(ours.process.id(), ours.address), contender(peer.id(), peer.address())];
+    let costs = interleaved(ROUNDS, &mut contenders);
+    [costs[0], costs[1]].map(|cost| cost / variant.round() as u32)
+}
+
+async fn round(client: &Client, urls: &Arc<[String]>, variant: Variant, at_once: usize) {
+    let caller = |first: usize| {
+        let (client, urls, body) =
+            (client.clone(), urls.clone(), (variant == Variant::JsonPost).then(payload));
+        async move {
+            for n in (first..variant.round()).step_by(at_once) {
+                let url = &urls[n % urls.len()];
+                let request =
+                    body.as_ref().map_or_else(|| client.get(url), |body| client.post(url).json(body));
+                let (mut response, mut length) = (request.stream().await.expect("a reply"), 0);
+                while let Some(chunk) = response.chunk().await.expect("a body") {
+                    length += chunk.len();
+                }
+                assert_eq!(length, variant.reply_length());
+            }
+        }
+    };
+    (0..at_once).map(caller).collect::<JoinSet<_>>().join_all().await;
+}
+
+/// Each caller has its own connection and a JSON POST, behind a limit that lets only one more through.
+fn queue_callers(upstream: &Upstream) {
+    let proxy = Proxy::start(upstream, &urls(upstream, Variant::Plain), "1/day");
+    let (id, body) = (proxy.process.id(), payload().to_string());
+    let request = format!(
+        "POST /0/item HTTP/1.1\r\nHost: {}\r\nUser-Agent: bench\r\nAccept: */*\r\nAccept-Encoding: gzip\r\n\
+         Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
+        proxy.address,
+        body.len()
+    );
+    let call = |_| {
+        let mut socket = TcpStream::connect(proxy.address).expect("enough open files");
+        socket.write_all(request.as_bytes()).map(|()| socket).expect("a connection")
+    };
+    let _callers: Vec<_> = (0..=QUEUED).map(call).collect();
+
+    let (client, started) = (plain(paceline::blocking::Client::builder()), Instant::now());
+    let waiting = || {
+        let page = client.get(format!("http://{}/metrics", proxy.admin)).send().expect("the metrics");
+        page.text()
+            .lines()
+            .find_map(|line| line.strip_prefix("paceline_proxy_waiting")?.split(' ').nth(1)?.parse().ok())
+    };
+    while waiting() < Some(QUEUED) {
+        assert!(started.elapsed() < Duration::from_secs(30), "only {:?} callers were queued", waiting());
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    let idle = cpu_of_process(id, || std::thread::sleep(Duration::from_secs(2))) / 2;
+    heading(&["Queued callers", "Peak memory of the process", "CPU for each second of waiting"]);
+    row(&[&QUEUED.to_string(), &format!("{:.0} MB", memory(id, "VmHWM") as f64 / 1e6), &show(idle)]);
+}
