@@ -25,18 +25,17 @@ pub(crate) fn cpu_of_children(work: impl FnOnce()) -> Duration {
     cpu_of(UsageWho::RUSAGE_CHILDREN) - before
 }
 
-/// The CPU time that the threads of the running process `id` spend while `work` runs.
-pub(crate) fn cpu_of_process(id: u32, work: impl FnOnce()) -> Duration {
+/// The CPU time that a running thread spends while `work` runs. `thread` is its folder under `/proc`. A
+/// process's id stands for its main thread.
+pub(crate) fn cpu_of_thread(thread: impl std::fmt::Display, work: impl FnOnce()) -> Duration {
     let so_far = || {
-        let threads =
-            std::fs::read_dir(format!("/proc/{id}/task")).expect("another process is measured on Linux");
-        let lines =
-            threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
-        Duration::from_nanos(lines.filter_map(|line| line.split(' ').next()?.parse::<u64>().ok()).sum())
+        let line =
+            std::fs::read_to_string(format!("/proc/{thread}/schedstat")).expect("it is measured on Linux");
+        Duration::from_nanos(line.split(' ').next().and_then(|nanos| nanos.parse().ok()).expect("a number"))
     };
     let before = so_far();
     work();
-    so_far().saturating_sub(before)
+    so_far() - before
 }
 
 /// A line of a process's `/proc` status, such as `VmRSS` or `VmHWM`, in bytes. `process` is an id or `self`.

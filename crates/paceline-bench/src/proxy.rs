@@ -1,17 +1,22 @@
 //! The proxy's CPU for each request beside nginx's `proxy_pass`, and the memory of its queued callers.
 
+use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use paceline::{Client, ClientBuilder, Url};
 use paceline_mock::Nginx;
+use tokio::runtime::Runtime;
 use tokio::task::JoinSet;
 
-use crate::measure::{Contender, command, cpu_of_process, heading, interleaved, memory, ratio, row, show};
+use crate::measure::{Contender, command, cpu_of_thread, heading, interleaved, memory, ratio, row, show};
 use crate::requests::payload;
 use crate::servers::{HIGH_RATE, Upstream, Variant};
 
@@ -22,12 +27,13 @@ pub(crate) fn run(rows: &str) {
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).expect("a limit");
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).expect("a limit can be raised that far");
     let upstream = Upstream::start();
-    heading(&["Work", "Paceline", "nginx", "Ratio"]);
+    heading(&["Work", "Paceline", "nginx", "Ratio", "Bare hyper"]);
     for (variant, at_once) in Variant::ALL.into_iter().flat_map(|variant| [(variant, 1), (variant, 64)]) {
         let name = format!("{}, {at_once} at once", variant.name());
         if name.contains(rows) && at_once <= variant.round() {
-            let [ours, peer] = compare(&upstream, variant, at_once);
-            row(&[&name, &show(ours), &show(peer), &ratio(ours, peer)]);
+            let costs = compare(&upstream, variant, at_once);
+            let floor = costs.get(2).copied().map(show).unwrap_or_default();
+            row(&[&name, &show(costs[0]), &show(costs[1]), &ratio(costs[0], costs[1]), &floor]);
         }
     }
     if "queued callers".contains(rows) {
@@ -36,7 +42,7 @@ pub(crate) fn run(rows: &str) {
     }
 }
 
-/// A running `paceline proxy`, with metrics on.
+/// A running `paceline proxy`, with metrics on. Like nginx here, it serves on its main thread alone.
 struct Proxy {
     process: Child,
     address: SocketAddr,
@@ -103,18 +109,57 @@ fn plain<C: From<Client>>(builder: ClientBuilder<C>) -> C {
     builder.rate("off").share("client").proxy("none").max_retries(0).build().expect("good settings")
 }
 
-fn compare(upstream: &Upstream, variant: Variant, at_once: usize) -> [Duration; 2] {
+fn compare(upstream: &Upstream, variant: Variant, at_once: usize) -> Vec<Duration> {
     let urls = urls(upstream, variant);
     let (ours, peer) = (Proxy::start(upstream, &urls, &format!("{HIGH_RATE}/s")), peer(&urls));
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
-    let contender = |id: u32, address: SocketAddr| -> Contender<'_> {
+    let runtime = one_thread();
+    let contender = |id: String, address: SocketAddr| -> Contender<'_> {
         let routed = urls.iter().enumerate().map(|(n, url)| format!("http://{address}/{n}{}", url.path()));
         let (routed, client, runtime) = (routed.collect::<Arc<[_]>>(), plain(Client::builder()), &runtime);
-        Box::new(move || cpu_of_process(id, || runtime.block_on(round(&client, &routed, variant, at_once))))
+        Box::new(move || cpu_of_thread(&id, || runtime.block_on(round(&client, &routed, variant, at_once))))
     };
-    let mut contenders = [contender(ours.process.id(), ours.address), contender(peer.id(), peer.address())];
-    let costs = interleaved(ROUNDS, &mut contenders);
-    [costs[0], costs[1]].map(|cost| cost / variant.round() as u32)
+    let mut contenders = vec![
+        contender(ours.process.id().to_string(), ours.address),
+        contender(peer.id().to_string(), peer.address()),
+    ];
+    if urls.len() == 1 && urls[0].scheme() == "http" {
+        let (thread, address) = bare(&urls[0]);
+        contenders.push(contender(thread, address));
+    }
+    interleaved(ROUNDS, &mut contenders).into_iter().map(|cost| cost / variant.round() as u32).collect()
+}
+
+/// The floor: hyper's server joined to hyper's client, with an upstream connection for each caller and no
+/// checks, pool, limit, retry or timeout. Gives its thread and its address, and lasts as long as the process.
+fn bare(url: &Url) -> (String, SocketAddr) {
+    let (upstream, path) = (url.authority().to_owned(), url.path().parse::<http::Uri>().expect("a path"));
+    let (started, start) = std::sync::mpsc::channel();
+    let serve = async move {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+        let _ = started
+            .send((std::fs::read_link("/proc/thread-self")?.display().to_string(), listener.local_addr()?));
+        while let Ok((caller, _)) = listener.accept().await {
+            let socket = tokio::net::TcpStream::connect(&upstream).await?;
+            caller.set_nodelay(true).and(socket.set_nodelay(true))?;
+            let (sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
+            let (sender, path) = (RefCell::new(sender), path.clone());
+            let forward = service_fn(move |mut request: http::Request<Incoming>| {
+                *request.uri_mut() = path.clone();
+                sender.borrow_mut().send_request(request)
+            });
+            tokio::spawn(connection);
+            tokio::spawn(
+                hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(caller), forward),
+            );
+        }
+        Ok::<_, paceline::BoxError>(())
+    };
+    std::thread::spawn(|| one_thread().block_on(serve).expect("loopback sockets"));
+    start.recv().expect("a started proxy")
+}
+
+fn one_thread() -> Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime")
 }
 
 async fn round(client: &Client, urls: &Arc<[String]>, variant: Variant, at_once: usize) {
@@ -164,7 +209,7 @@ fn queue_callers(upstream: &Upstream) {
         assert!(started.elapsed() < Duration::from_secs(30), "only {:?} callers were queued", waiting());
         std::thread::sleep(Duration::from_millis(100));
     }
-    let idle = cpu_of_process(id, || std::thread::sleep(Duration::from_secs(2))) / 2;
+    let idle = cpu_of_thread(id, || std::thread::sleep(Duration::from_secs(2))) / 2;
     heading(&["Queued callers", "Peak memory of the process", "CPU for each second of waiting"]);
     row(&[&QUEUED.to_string(), &format!("{:.0} MB", memory(id, "VmHWM") as f64 / 1e6), &show(idle)]);
 }

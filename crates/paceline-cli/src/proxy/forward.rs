@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use http::{Method, Request, Response, StatusCode, Version};
 use http_body_util::Either;
-use hyper::body::Incoming;
+use hyper::body::{Body as _, Incoming};
 use metrics::Gauge;
-use paceline::{Client, RequestBuilder};
+use paceline::{Body, Client, RequestBuilder};
 
 use super::caller::Caller;
 use super::guard::Guard;
@@ -41,23 +41,33 @@ impl Proxy {
         }
         self.guard.admit(&mut head, caller.reached)?;
         let (route, destination) = self.routes.find(&head.uri)?;
-        let request =
-            self.client.request(head.method, &destination.url).exact_target(destination.path_and_query());
+        let request = self.client.request(head.method, destination.url).exact_target(&destination.target);
         let request = request.raw().max_redirects(0).watch(caller.clone());
         Ok((route, headers::pass_on(request, head.headers, &route.headers)?))
     }
 }
 
 impl Handler for Proxy {
-    async fn handle(&self, caller: &Arc<Caller>, request: Request<Incoming>) -> Result<Reply, Refusal> {
+    fn handle(
+        &self,
+        caller: &Arc<Caller>,
+        request: Request<Incoming>,
+    ) -> impl Future<Output = Result<Reply, Refusal>> {
+        // Outside the future, which would otherwise keep room for the head as long as the request waits.
         let (head, body) = request.into_parts();
-        let (route, request) = self.prepare(caller, head)?;
-        let _waiting = Counted::on(&route.waiting);
-        let (body, _memory) = self.uploads.receive(caller, body).await?;
-        let mut reply = Response::from(request.body(body).forward().await?).map(Either::Left);
-        *reply.version_mut() = Version::HTTP_11;
-        headers::remove_hop_by_hop(reply.headers_mut());
-        Ok(reply)
+        let prepared = self.prepare(caller, head);
+        async move {
+            let (route, request) = prepared?;
+            let _waiting = Counted::on(&route.waiting);
+            let (body, _memory) = match body.is_end_stream() {
+                true => (Body::default(), None),
+                false => Box::pin(self.uploads.receive(caller.timeout, body)).await?,
+            };
+            let mut reply = Response::from(request.body(body).forward().await?.map(Either::Left));
+            *reply.version_mut() = Version::HTTP_11;
+            headers::remove_hop_by_hop(reply.headers_mut());
+            Ok(reply)
+        }
     }
 }
 

@@ -95,6 +95,9 @@ async fn serve(args: Args, page: Option<admin::Page>) -> anyhow::Result<Exit> {
         Some(to) => Routes::one(to, &args.headers)?,
         None => Routes::from_file(config.section("routes"))?,
     };
+    for route in routes.iter() {
+        ensure!(!route.leads_to(args.listen), "{route} leads back to the proxy itself");
+    }
     let guard = Guard::new(args.token_file.as_deref(), args.allowed_hosts)?;
     [Some(args.listen), args.admin].into_iter().flatten().try_for_each(|address| guard.permit(address))?;
 
@@ -106,7 +109,6 @@ async fn serve(args: Args, page: Option<admin::Page>) -> anyhow::Result<Exit> {
     let address = listener.local_addr()?;
     let mut lines = Vec::new();
     for route in routes.iter() {
-        ensure!(!route.leads_to(address), "{route} leads back to the proxy itself");
         client.settings(route.url()).with_context(|| route.to_string())?;
         lines.push(format!("forwarding http://{address}{route}"));
     }

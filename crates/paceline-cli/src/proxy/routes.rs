@@ -8,7 +8,6 @@ use anyhow::{Context, anyhow, bail, ensure};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri};
 use paceline::{IntoUrl, Url, redact};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use url::Position;
 
 use super::refusal::Refusal;
 use super::{headers, target};
@@ -31,14 +30,9 @@ pub(super) struct Route {
 
 /// Where one request goes.
 pub(super) struct Destination {
-    pub(super) url: String,
-    origin_length: usize,
-}
-
-impl Destination {
-    pub(super) fn path_and_query(&self) -> &str {
-        &self.url[self.origin_length..]
-    }
+    pub(super) url: Url,
+    /// The path and query as the caller spelled them.
+    pub(super) target: String,
 }
 
 impl Routes {
@@ -151,16 +145,23 @@ impl Route {
             && ip.is_some_and(|ip| ip == address.ip() || (ip.is_loopback() && address.ip().is_unspecified()))
     }
 
-    /// `rest` is empty or starts with a slash, so it cannot change the host.
+    /// `rest` is empty or starts with a slash.
     fn destination(&self, rest: &str, query: Option<&str>) -> Destination {
-        let base = &self.url[..Position::AfterPath];
-        let mut url =
-            String::with_capacity(self.url.as_str().len() + rest.len() + query.map_or(0, str::len) + 1);
-        url.extend([if rest.is_empty() { base } else { base.strip_suffix('/').unwrap_or(base) }, rest]);
-        for (mark, query) in ["?", "&"].into_iter().zip([query, self.url.query()].into_iter().flatten()) {
-            url.extend([mark, query]);
+        let (base, added) = (self.url.path(), self.url.query());
+        let mut target =
+            String::with_capacity(self.url.as_str().len() + rest.len() + query.map_or(0, str::len));
+        target.push_str(if rest.is_empty() { base } else { base.strip_suffix('/').unwrap_or(base) });
+        target.push_str(rest);
+        let mut url = self.url.clone();
+        url.set_path(&target);
+        let path_length = target.len();
+        for (mark, query) in ["?", "&"].into_iter().zip([query, added].into_iter().flatten()) {
+            target.extend([mark, query]);
         }
-        Destination { url, origin_length: self.url[..Position::BeforePath].len() }
+        if query.is_some() {
+            url.set_query(target.get(path_length + 1..));
+        }
+        Destination { url, target }
     }
 }
 

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::{Request, Response};
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
@@ -31,7 +32,7 @@ use crate::{logging, signals};
 const LARGEST_HEAD: usize = 64 * 1024;
 
 const MOST_CALLERS: u64 = 50_000;
-const MOST_ADMIN_CALLERS: usize = 32;
+const MOST_ADMIN_CALLERS: usize = 64;
 
 /// Thousands of callers can connect in the same instant.
 const BACKLOG: u32 = 4096;
@@ -167,9 +168,8 @@ async fn converse(
 ) {
     {
         let (caller, handler) = (&caller, &*handler);
-        let answer = service_fn(|request| async move {
-            Ok::<_, Infallible>(handler.handle(caller, request).await.unwrap_or_else(Refusal::into_reply))
-        });
+        let finish = |reply: Result<_, _>| Ok::<_, Infallible>(reply.unwrap_or_else(Refusal::into_reply));
+        let answer = service_fn(|request| handler.handle(caller, request).map(finish));
         let mut connection = pin!(http.serve_connection(TokioIo::new(Wire::new(caller.clone())), answer));
         let ended = tokio::select! {
             biased;

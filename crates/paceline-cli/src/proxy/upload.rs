@@ -1,15 +1,16 @@
 //! A caller's body: kept whole if it is small, so that it can be sent again.
 
+use std::time::Duration;
+
 use bytes::{Bytes, BytesMut};
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
-use http_body_util::{BodyExt, BodyStream, StreamBody};
+use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Body as _, Frame, Incoming};
-use paceline::Body;
+use paceline::{Body, BoxError};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
-use super::caller::Caller;
 use super::refusal::Refusal;
 
 /// Memory for the bodies of all open requests. Once it is taken, further bodies wait in their sockets.
@@ -27,16 +28,13 @@ impl Uploads {
     /// The body, and the memory to give back once its request has ended.
     pub(super) async fn receive(
         &self,
-        caller: &Caller,
+        patience: Duration,
         body: Incoming,
     ) -> Result<(Body, Option<SemaphorePermit<'_>>), Refusal> {
-        if body.is_end_stream() {
-            return Ok((Body::default(), None));
-        }
         let most = body.size_hint().exact().unwrap_or(Body::SMALL);
         let room = (most <= Body::SMALL).then(|| self.room.try_acquire_many(most as u32).ok()).flatten();
-        let Some(mut room) = room else { return Ok((Body::wrap(body), None)) };
-        let (body, kept) = timeout(caller.timeout, gather(body))
+        let Some(mut room) = room else { return Ok((streamed(Bytes::new(), body, patience), None)) };
+        let (body, kept) = timeout(patience, gather(body, patience))
             .await
             .map_err(|_| {
                 Refusal::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the request's body came too slowly")
@@ -47,7 +45,7 @@ impl Uploads {
 }
 
 /// Reads until the body ends or proves large. Gives all of it, and how many bytes are in memory.
-async fn gather(mut body: Incoming) -> hyper::Result<(Body, usize)> {
+async fn gather(mut body: Incoming, patience: Duration) -> hyper::Result<(Body, usize)> {
     let expected = body.size_hint().exact();
     let mut start = BytesMut::new();
     while start.len() as u64 <= Body::SMALL {
@@ -65,6 +63,15 @@ async fn gather(mut body: Incoming) -> hyper::Result<(Body, usize)> {
         start.extend_from_slice(&data);
     }
     let length = start.len();
-    let frames = stream::iter([Ok(Frame::data(start.freeze()))]).chain(BodyStream::new(body));
-    Ok((Body::wrap(StreamBody::new(frames)), length))
+    Ok((streamed(start.freeze(), body, patience), length))
+}
+
+/// `start` and then `rest`, as a body that fails if the caller goes silent. It holds a place in flight.
+fn streamed(start: Bytes, rest: Incoming, patience: Duration) -> Body {
+    let rest = stream::try_unfold(rest, move |mut rest| async move {
+        let frame = timeout(patience, rest.frame()).await.map_err(|_| "the caller has stopped sending")?;
+        Ok::<_, BoxError>(frame.transpose()?.map(|frame| (frame, rest)))
+    });
+    let start = (!start.is_empty()).then(|| Ok(Frame::data(start)));
+    Body::wrap(StreamBody::new(stream::iter(start).chain(rest)))
 }

@@ -116,7 +116,8 @@ fn an_unsafe_or_mistaken_set_up_does_not_start() {
         (&["-H", "Content-Length: 1"], "cannot add"),
         (&["--to", &format!("http://me:SECRET@{address}")], "user or password"),
         (&["--to", &address], "must start with http"),
-        (&["--listen", &address], "cannot listen"),
+        (&["--listen", &address], "leads back"),
+        (&["--admin", &address], "cannot listen"),
     ] {
         home.run(&[&["proxy", "--to", &to, "--listen", "0"], flags].concat()).failed(2, saying);
     }

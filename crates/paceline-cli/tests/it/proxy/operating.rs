@@ -43,10 +43,12 @@ fn a_slow_caller_is_cut_off_at_each_stage() {
     half_a_head.write_all(b"GET / HTTP/1.1\r\nHo").unwrap();
     let half_a_body = proxy.send("POST /", &["Content-Length: 10"], b"half");
     let _never_reads = proxy.send("GET /", &[], b"");
+    let half_an_upload = proxy.send("POST /", &["Content-Length: 9000000"], b"half");
 
     assert_eq!(half_a_head.read(&mut [0]).unwrap(), 0);
     Reply::read(half_a_body).refused(408, "timeout");
-    wait_until(|| server.count() == 1 && server.open() == 0);
+    Reply::read(half_an_upload).refused(400, "invalid");
+    wait_until(|| server.count() == 2 && server.open() == 0);
 }
 
 #[cfg(unix)]

@@ -136,6 +136,7 @@ fn a_large_upload_is_forwarded_before_it_ends_and_never_twice() {
         caller.write_all(&[rest, after.as_bytes()].concat()).unwrap();
         assert_eq!(Reply::read(caller).status, 503);
         assert!(server.count() == 1 && server.arrivals()[0].body == body);
+        assert_eq!(server.arrivals()[0].header("content-length").is_some(), before.is_empty());
     }
 }
 
