@@ -1,4 +1,5 @@
 //! Tests of the core through its public interface.
 
 mod reading;
+mod runs;
 mod windows;

@@ -69,3 +69,32 @@ impl LocalLedger for MemoryLedger {
         Ok(change(&mut Budget::new(&mut shared, credential.as_deref_mut()), self.clock.now()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_million_one_off_keys_level_off_and_a_hold_is_kept() {
+        let millis = Arc::new(AtomicU64::new(0));
+        let time = millis.clone();
+        let store =
+            MemoryStore::new(Clock::Given(Arc::new(move || Duration::from_millis(time.load(Relaxed)))));
+        let hold = |name: String, seconds| {
+            let record = store.record(Key { name: name.into(), credential: None });
+            let (mut record, now) = (record.lock(), store.clock.now());
+            Budget::new(&mut record, None).hold(now, Duration::from_secs(seconds));
+            record.needed_until()
+        };
+        let held_until = hold("held".into(), 3600);
+        for index in 0..1_000_000 {
+            millis.store(index, Relaxed);
+            hold(index.to_string(), 1);
+        }
+        assert!(store.table.lock().records.len() <= KEPT_WHEN_IDLE);
+        assert_eq!(hold("held".into(), 0), held_until);
+    }
+}

@@ -48,13 +48,17 @@ impl Handle {
         &mut self.image.record
     }
 
-    /// Locks the record, and moves `now` on if that took time or someone else has changed it.
+    /// Locks the record, and tells the time. A send must not be counted before a wait for the lock.
     #[inline]
-    pub(super) fn lock(&mut self, clock: &Clock, now: &mut Moment) -> Result<(), StoreError> {
-        match &self.file {
-            Some((file, seen)) if *now < self.check_at && file.lock_unchanged(*seen) => Ok(()),
-            _ => self.lock_and_load(clock, now),
+    pub(super) fn lock(&mut self, clock: &Clock) -> Result<Moment, StoreError> {
+        if self.file.as_ref().is_some_and(|(file, seen)| file.lock_unchanged(*seen)) {
+            let now = clock.now();
+            if now < self.check_at {
+                return Ok(now);
+            }
+            self.publish();
         }
+        self.lock_and_load(clock)
     }
 
     /// Unlocks the record, and says whether its changes stand.
@@ -73,21 +77,25 @@ impl Handle {
     }
 
     #[inline(never)]
-    fn lock_and_load(&mut self, clock: &Clock, now: &mut Moment) -> Result<(), StoreError> {
-        let check_due = *now >= self.check_at;
+    fn lock_and_load(&mut self, clock: &Clock) -> Result<Moment, StoreError> {
+        let check_due = clock.now() >= self.check_at;
         if check_due && self.file.as_ref().is_some_and(|(file, _)| !file.is_at(&self.path)) {
             self.leave();
         }
         let mut patience = FIRST_PATIENCE;
         for _ in 0..MOST_TRIES {
             if let Some((file, seen)) = &mut self.file {
+                if check_due {
+                    file.touch();
+                }
                 if let Some(word) = file.lock(patience).filter(|word| file.load(*word, &mut self.image, 0)) {
-                    (*seen, *now) = (word, clock.now());
+                    let now = clock.now();
+                    *seen = word;
                     if check_due {
-                        self.image.drop_anchor(clock::boot(), *now, clock::wall());
-                        (self.changed, self.check_at) = (ANCHOR_PART, *now + CHECK_EVERY);
+                        self.image.drop_anchor(clock::boot(), now, clock::wall());
+                        (self.changed, self.check_at) = (ANCHOR_PART, now + CHECK_EVERY);
                     }
-                    return Ok(());
+                    return Ok(now);
                 }
                 self.leave();
                 patience = (patience * 2).min(MOST_PATIENCE);

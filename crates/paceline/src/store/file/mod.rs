@@ -100,10 +100,8 @@ impl FileStore {
             let age = fs::metadata(&path).and_then(|file| file.modified()).map(|time| time.elapsed());
             return matches!(age, Ok(Ok(age)) if age > life) && fs::remove_file(path).is_ok();
         };
-        let (mut handle, mut now) = (Handle::new(self.folder.clone(), path, key.name), self.clock.now());
-        if handle.lock(&self.clock, &mut now).is_err() {
-            return false;
-        }
+        let mut handle = Handle::new(self.folder.clone(), path, key.name);
+        let Ok(now) = handle.lock(&self.clock) else { return false };
         let idle =
             now >= if crowded { handle.record().needed_until() } else { wanted_until(handle.record()) };
         if idle {
@@ -143,11 +141,9 @@ impl LocalLedger for FileLedger {
     fn with<T>(&self, mut change: impl FnMut(&mut Budget<'_>, Moment) -> T) -> Result<T, StoreError> {
         let (shared, credential) = &mut *self.handles.lock();
         loop {
-            let mut now = self.clock.now();
-            shared.lock(&self.clock, &mut now)?;
-            if let Some(Err(error)) = credential.as_mut().map(|handle| handle.lock(&self.clock, &mut now)) {
-                shared.publish();
-                return Err(error);
+            let mut now = shared.lock(&self.clock)?;
+            if let Some(credential) = credential {
+                now = credential.lock(&self.clock).inspect_err(|_| _ = shared.publish())?;
             }
             let result =
                 change(&mut Budget::new(shared.record(), credential.as_mut().map(Handle::record)), now);

@@ -21,6 +21,7 @@ use crate::store::system::Mapping;
 
 /// The state word has a cache line to itself.
 const FIRST_IMAGE: usize = 8;
+const PAGE_WORDS: usize = 4096 / 8;
 const WORDS: usize = FIRST_IMAGE + 2 * image::WORDS;
 
 /// The label is the file's id and the budget's name. It comes last, so a truncation always shows in it.
@@ -140,6 +141,17 @@ impl StateFile {
     /// Whether `path` still leads to this file, and it has its full length.
     pub(super) fn is_at(&self, path: &Path) -> bool {
         File::open(path).and_then(|file| read_label(&file)).is_ok_and(|label| label == self.label)
+    }
+
+    /// Writes to each page, changing nothing. The first write after a page has been saved can wait on the
+    /// disk, and must not do so between counting a send and making it.
+    pub(super) fn touch(&self) {
+        self.mapping.access(|words| {
+            words
+                .iter()
+                .step_by(PAGE_WORDS)
+                .for_each(|word| _ = word.fetch_add(std::hint::black_box(0), Relaxed));
+        });
     }
 
     fn word(&self) -> StateWord {

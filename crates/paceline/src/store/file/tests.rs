@@ -115,7 +115,7 @@ fn a_released_hold_does_not_come_back_with_a_process_that_slept_through_two_repl
     let machine = Machine::new();
     let (sleeper, operator) = (machine.ledger("a"), machine.ledger("a"));
     let replace = || {
-        machine.ledger("a").handles.lock().0.lock(&machine.store.clock, &mut Moment::default()).unwrap();
+        machine.ledger("a").handles.lock().0.lock(&machine.store.clock).unwrap();
         operator.sent();
     };
     sleeper.hold(HOUR);

@@ -16,8 +16,8 @@ use crate::per_process::PerProcess;
 use crate::store::ledger::Change;
 use crate::store::{Clock, Key, Ledger, Note, StoreError};
 
-/// A lone slot that arrives late is counted again at its real time, because at a slow rate the next is far
-/// off. One later than this is dropped: a hold may have begun since.
+/// A run that arrives too late to use is counted again at its real time: at a slow rate the next is far off,
+/// and on a busy machine it may be as late. One later than this is dropped, as a hold may have begun since.
 const POSTPONED_AT_MOST: Duration = Duration::from_millis(250);
 
 pub(super) struct RedisLedger {
@@ -132,14 +132,15 @@ impl Own {
             slot.due =
                 if slot.due == decided { clock.local(decided).min(now) } else { clock.local(slot.due) };
         }
-        if let [slot] = &mut slots[..]
-            && is_lone
-            && is_stale(slot, now)
-            && now.since(slot.due) < POSTPONED_AT_MOST
-        {
-            let (counted, cost, at) = (slot.permit, ask.cost.clone(), clock.at(now));
-            self.account.defer(true, move |budget, _| budget.postpone(&counted, &cost, at));
-            (slot.due, slot.permit.at) = (now, at);
+        let late = slots.first().map_or(Duration::ZERO, |first| now.since(first.due));
+        if slots.iter().all(|slot| is_stale(slot, now)) && late < POSTPONED_AT_MOST {
+            let (counted, cost) = (slots.clone(), ask.cost.clone());
+            self.account.defer(false, move |budget, _| {
+                counted.iter().for_each(|slot| budget.postpone(&slot.permit, &cost, slot.permit.at + late));
+            });
+            for slot in &mut slots {
+                (slot.due, slot.permit.at) = (slot.due + late, slot.permit.at + late);
+            }
         }
         let mut stock = self.stock.lock();
         let stale_at = stock.fill(&self.account, ask, (slots, interval), alarms);
