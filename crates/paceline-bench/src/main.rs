@@ -3,6 +3,8 @@
 //! `paceline-bench [BENCHMARK [ROW]]` runs one benchmark, or only its rows whose names contain `ROW`.
 
 mod batch;
+mod admission;
+mod fleet;
 mod get;
 mod measure;
 mod python;
@@ -26,6 +28,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("scale", batch::at_scale),
     ("python", python::run),
     ("proxy", proxy::run),
+    ("admission", admission::run),
+    ("fleet", fleet::run),
 ];
 
 fn main() -> ExitCode {
