@@ -10,21 +10,35 @@ use paceline_core::reading::{Quota, Reading, Verdict};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let [choice, patches @ ..] = data else { return };
-    let (rate, burst) = [("auto", 1), ("off", 1), ("5000/s, 60/5s", 1), ("10/s", 20)][usize::from(choice % 4)];
+    let (rate, burst) =
+        [("auto", 1), ("off", 1), ("5000/s, 60/5s", 1), ("10/s", 20)][usize::from(choice % 4)];
     let limits = Limits::new(rate.parse().unwrap(), burst).unwrap();
     let verdict = if choice & 4 == 0 { Verdict::Ok } else { Verdict::Throttled };
     let mut now = Moment::from_nanos(1 << 59);
     let mut exercise = |record: &mut Record| {
         let (mut budget, mut turn) = (Budget::new(record, None), Turn::default());
         for _ in 0..4 {
-            let ask = Ask { limits: &limits, cost: &Cost::ONE, bypass: false, tracked: true, prepared: true, turn: Some(turn) };
+            let ask = Ask {
+                limits: &limits,
+                cost: &Cost::ONE,
+                bypass: false,
+                tracked: true,
+                prepared: true,
+                turn: Some(turn),
+            };
             match budget.admit_run(now, &ask, 3) {
                 Ok(Run::Go(slots, _)) => {
                     let mut reading = Reading { verdict, ..Reading::default() };
-                    let quota = Quota { remaining: 5, reset: Some(Duration::from_secs(9)), ..Quota::default() };
+                    let quota =
+                        Quota { remaining: 5, reset: Some(Duration::from_secs(9)), ..Quota::default() };
                     reading.quotas.extend((choice & 8 != 0).then_some(quota));
-                    let (permit, latency, status) = (slots[0].permit, Duration::from_millis(30), http::StatusCode::OK);
-                    budget.settle(now, &limits, &Report { permit, cost: Cost::ONE, latency, status, reading });
+                    let (permit, latency, status) =
+                        (slots[0].permit, Duration::from_millis(30), http::StatusCode::OK);
+                    budget.settle(
+                        now,
+                        &limits,
+                        &Report { permit, cost: Cost::ONE, latency, status, reading },
+                    );
                     slots[1..].iter().for_each(|slot| budget.give_back(&slot.permit, &Cost::ONE, true));
                 }
                 Ok(Run::Wait(wait)) => turn = wait.turn,

@@ -13,7 +13,8 @@ const HOLD: Duration = Duration::from_secs(3600);
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let [choice, patches @ ..] = data else { return };
     let folder = tempfile::tempdir().unwrap();
-    let open = || Limiter::builder("a").rate("3/day").burst(3).state_dir(folder.path().to_owned()).build().unwrap();
+    let open =
+        || Limiter::builder("a").rate("3/day").burst(3).state_dir(folder.path().to_owned()).build().unwrap();
     let first = open();
     assert!(first.try_acquire().unwrap());
     first.hold(HOLD).unwrap();

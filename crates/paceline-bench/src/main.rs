@@ -2,13 +2,13 @@
 //!
 //! `paceline-bench [BENCHMARK [ROW]]` runs one benchmark, or only its rows whose names contain `ROW`.
 
-mod batch;
 mod admission;
+mod batch;
 mod fleet;
 mod get;
 mod measure;
-mod python;
 mod proxy;
+mod python;
 mod queue;
 mod rates;
 mod requests;
