@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use crate::Moment;
 
-/// Failures in a row that open the breaker. A host that fails a fifth of its requests at random reaches
-/// this once in 3,000, and is then let off by the first probe.
+/// Failures in a row that open the breaker.
 const FAILURES_TO_OPEN: u32 = 5;
+
+/// A host that fails a fifth of its requests at random would reach that once in 3,000. So a host must fail
+/// for twice as long as it has ever done by chance, up to this.
+const MOST_FAILURES_TO_OPEN: u32 = 10;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
@@ -72,6 +75,8 @@ pub struct Breaker {
     generation: u64,
     successes: u64,
     failures: u32,
+    /// The longest run of failures that has ended without opening the breaker.
+    longest_by_chance: u32,
     /// Different requests among the failures.
     victims: u32,
     failing_since: Moment,
@@ -132,6 +137,9 @@ impl Breaker {
         match health {
             Health::Unknown => {}
             Health::Working => {
+                if !self.is_open() {
+                    self.longest_by_chance = self.longest_by_chance.max(self.failures);
+                }
                 (self.successes, self.failures, self.victims) = (self.successes + 1, 0, 0);
                 self.next_probe = None;
             }
@@ -150,7 +158,7 @@ impl Breaker {
         }
         self.failures = self.failures.saturating_add(1);
         self.victims = self.victims.saturating_add(first.into());
-        if self.failures < FAILURES_TO_OPEN {
+        if self.failures < (2 * self.longest_by_chance + 1).clamp(FAILURES_TO_OPEN, MOST_FAILURES_TO_OPEN) {
             return;
         }
         self.probes += 1;

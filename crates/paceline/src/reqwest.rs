@@ -4,6 +4,7 @@
 //! # #[tokio::main] async fn main() -> Result<(), paceline::BoxError> {
 //! # let server = paceline_mock::Server::start();
 //! # let url = server.url("/compound");
+//! # let _ = rustls::crypto::ring::default_provider().install_default();
 //! let pace = paceline::Client::builder().rate("5/s").build()?;
 //! let client = paceline::reqwest::builder(reqwest::Client::builder(), pace)?.build();
 //! let text = client.get(url).send().await?.text().await?;

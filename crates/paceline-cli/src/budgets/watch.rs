@@ -209,7 +209,7 @@ mod tests {
         view.step(-1);
         assert!(screen(&view, 100, 20).contains("┌ archive 0/s "));
         assert!(
-            [(0, 0), (1, 1), (7, 3)]
+            [(1, 0), (1, 1), (7, 3)]
                 .iter()
                 .all(|&(width, height)| !screen(&view, width, height).contains("mail"))
         );

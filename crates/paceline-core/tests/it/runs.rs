@@ -13,7 +13,8 @@ fn limits(rate: &str) -> Limits {
 }
 
 fn ask(limits: &Limits, turn: Turn) -> Ask<'_> {
-    Ask { limits, cost: &Cost::ONE, bypass: false, tracked: false, prepared: true, turn: Some(turn) }
+    static ONE: Cost = Cost::ONE;
+    Ask { limits, cost: &ONE, bypass: false, tracked: false, prepared: true, turn: Some(turn) }
 }
 
 fn take(record: &mut Record, now: Moment, limits: &Limits, most: usize) -> Vec<Slot> {
@@ -96,7 +97,7 @@ fn a_postponed_send_keeps_the_next_one_a_whole_interval_behind() {
     let (limits, mut record) = (limits("1/s"), Record::default());
     let (permit, late) = (take(&mut record, START, &limits, 1)[0].permit, START + SECOND / 5);
     Budget::new(&mut record, None).postpone(&permit, &Cost::ONE, late);
-    assert!(take(&mut record, late + SECOND, &limits, 1).is_empty());
+    assert!(take(&mut { record }, late + SECOND, &limits, 1).is_empty());
     assert_eq!(take(&mut record, late + SECOND * 11 / 10, &limits, 1).len(), 1);
 }
 

@@ -35,11 +35,13 @@ enum Event<T> {
     Reply(T, Response),
 }
 
+/// An event's time, and then its order of scheduling.
+type Due = (Duration, u64);
+
 struct Run<'a, S: Senders> {
     scenario: &'a Scenario,
     senders: &'a mut S,
-    /// By time, then by order of scheduling.
-    events: BTreeMap<(Duration, u64), (usize, Event<S::Ticket>)>,
+    events: BTreeMap<Due, (usize, Event<S::Ticket>)>,
     scheduled: u64,
     asleep: Vec<bool>,
     /// Pieces of work that are done or in flight.

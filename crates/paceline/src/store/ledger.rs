@@ -15,6 +15,7 @@ pub(crate) type Change<'a> = &'a mut (dyn FnMut(&mut Budget<'_>, Moment) + Send)
 
 /// Something for a budget to know that nobody waits for.
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly every note is the large one")]
 pub(crate) enum Note {
     /// A response came; `ended` gives back the lease too.
     Replied {

@@ -87,6 +87,8 @@ pub(crate) struct Pretend {
 
 impl Pretend {
     pub(crate) fn new(answer: impl Fn(&Seen) -> Say + Send + Sync + 'static) -> Arc<Self> {
+        // The client draws its jitter on this thread.
+        fastrand::seed(1);
         let (seen, open, most_open) = Default::default();
         Arc::new(Self { start: Instant::now(), seen, open, most_open, answer: Box::new(answer) })
     }

@@ -41,7 +41,7 @@ async fn a_variant_of_a_limiter_measures_its_own_rate_against_the_same_turns() {
 #[tokio::test]
 async fn a_request_spends_its_limiters_budget_until_it_leaves_the_origin() {
     let (other, client, limiter) = (Server::start(), client(), private_limiter());
-    let first = Server::builder().script([Answer::status(302).header("location", &other.url("/"))]).start();
+    let first = Server::builder().script([Answer::status(302).header("location", other.url("/"))]).start();
     client.get(first.url("/")).paced_by(&limiter).send().await.unwrap();
     assert_eq!(limiter.state().await.unwrap().sent, 1);
     assert_eq!(client.state(first.url("/")).await.unwrap().sent, 0);

@@ -11,6 +11,9 @@ use reqwest_middleware::{ClientBuilder, ClientWithMiddleware};
 use crate::support::{client, ms, private, unpaced};
 
 fn plain() -> reqwest::ClientBuilder {
+    // Built with the benchmarks, reqwest has TLS but no cryptography of its own.
+    #[allow(deprecated)]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     reqwest::Client::builder().no_proxy()
 }
 

@@ -126,7 +126,11 @@ fn a_process_with_one_waiter_is_not_starved_by_those_with_many() {
         let limiter = limiter(config, "50/s");
         let waiters = (0..env::var("WORKER_ARGUMENT").unwrap().parse().unwrap()).map(|_: u32| {
             let limiter = limiter.clone();
-            thread::spawn(move || (0..).for_each(|_| log_turn(|| limiter.acquire().is_ok())))
+            thread::spawn(move || {
+                loop {
+                    log_turn(|| limiter.acquire().is_ok())
+                }
+            })
         });
         waiters.collect::<Vec<_>>().into_iter().for_each(|waiter| waiter.join().unwrap());
     });
