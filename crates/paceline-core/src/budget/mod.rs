@@ -69,7 +69,8 @@ impl<'a> Budget<'a> {
         }
         let turn = ask.turn.unwrap_or_default();
         // Only a sender that was kept waiting is late, or at a high rate, those who were behind it.
-        let follows = obstacles.interval < nanos(CATCH_UP) as f64
+        let follows = obstacles.interval > 0.0
+            && obstacles.interval < nanos(CATCH_UP) as f64
             && (ask.limits.burst() == 1 || obstacles.pace >= now - CATCH_UP);
         let late = !ask.bypass && (turn.has_waited() || follows);
         let at = if late { obstacles.pace.max(obstacles.hold.0).max(now - CATCH_UP) } else { now };

@@ -82,8 +82,9 @@ async fn a_stale_connection_costs_no_retry_and_no_backoff_but_is_paced() {
 #[tokio::test(start_paused = true)]
 async fn backoff_doubles_with_jitter_up_to_its_ceiling() {
     let mut firsts = BTreeSet::new();
-    for _ in 0..50 {
+    for seed in 0..50 {
         let server = Pretend::always(Say::status(503));
+        fastrand::seed(seed);
         server.builder().rate("off").max_backoff("3s").build().unwrap().get(URL).send().await.unwrap_err();
         for (gap, whole) in server.gaps().into_iter().zip([1.0, 2.0, 3.0]) {
             assert!((whole / 2.0..=whole + 0.001).contains(&gap), "{:?}", server.gaps());
