@@ -112,7 +112,7 @@ impl Error {
         self.0.attempts.last().map_or_else(|| self.response().map(Response::status), |attempt| attempt.status)
     }
 
-    /// The URL last asked for, with userinfo removed and query values masked.
+    /// The URL last asked for, as [`redact::url`](crate::redact::url) shows it.
     pub fn url(&self) -> Option<&str> {
         self.0.url.as_deref()
     }

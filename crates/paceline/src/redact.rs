@@ -43,7 +43,14 @@ const TELLING_WORDS: [&str; 13] = [
 /// Names that look like a credential's, but change with each request or only count something.
 const HARMLESS_PARTS: [&str; 4] = ["idempotency", "tokens", "pagetoken", "page_token"];
 
-/// A URL fit for an error or a log: no userinfo or fragment, and every query value masked.
+/// Keys are no shorter than this, and few words are as long.
+const SHORTEST_KEY: usize = 20;
+
+/// Random text of that length changes about nine times between letters and digits, or into upper case.
+const FEWEST_CHANGES: usize = 4;
+
+/// A URL fit for an error or a log: no userinfo or fragment. Every query value is masked, and so is any segment
+/// of the path that looks like a key.
 ///
 /// ```
 /// let url = "https://me:pw@example.org/find?name=aspirin&key=k3y#top".parse()?;
@@ -53,7 +60,11 @@ const HARMLESS_PARTS: [&str; 4] = ["idempotency", "tokens", "pagetoken", "page_t
 pub fn url(url: &Url) -> String {
     let mut shown = origin(url);
     // Text such as `user:password@host` parses as a scheme and a path.
-    shown.push_str(if url.has_host() { url.path() } else { MASK });
+    let path = if url.has_host() { url.path() } else { MASK };
+    for (index, segment) in path.split('/').enumerate() {
+        shown.extend((index > 0).then_some('/'));
+        shown.push_str(if holds_a_key(segment) { MASK } else { segment });
+    }
     for (index, pair) in url.query().into_iter().flat_map(|query| query.split('&')).enumerate() {
         shown.push(if index == 0 { '?' } else { '&' });
         // A part with no `=`, or only Base64's padding, may itself be a token.
@@ -65,6 +76,16 @@ pub fn url(url: &Url) -> String {
         shown.push_str(MASK);
     }
     shown
+}
+
+/// Webhooks and bot APIs keep their keys in the path.
+fn holds_a_key(segment: &str) -> bool {
+    let changes = |pair: &&[u8]| {
+        pair[0].is_ascii_digit() != pair[1].is_ascii_digit()
+            || (pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase())
+    };
+    let mut runs = segment.as_bytes().split(|byte| !byte.is_ascii_alphanumeric() && !b"-_".contains(byte));
+    runs.any(|run| run.len() >= SHORTEST_KEY && run.windows(2).filter(changes).count() >= FEWEST_CHANGES)
 }
 
 /// The scheme, host and port alone, for places where even a path says too much.
@@ -106,6 +127,27 @@ mod tests {
             ("me:SECRET@example.org/", "me://***"),
         ] {
             assert_eq!(url(&given.parse().unwrap()), shown);
+        }
+    }
+
+    #[test]
+    fn a_key_in_the_path_is_masked_but_a_name_is_not() {
+        let shown = |segment: &str| url(&format!("https://a.example/v1/{segment}/x").parse().unwrap());
+        for key in [
+            "bot110201543:AAHdqTcvCH1vGWJxfSeofSAs0K5PALDsaw",
+            "kTqWzPbVnRmYcXjLdHsGfEua",
+            "9aa3d95b3bc440fa88ea12eaa4456161",
+            "3f2504e0-4f89-41d3-9a0c-0305e82c3301.json",
+        ] {
+            assert_eq!(shown(key), "https://a.example/v1/***/x");
+        }
+        for name in [
+            "BSYNRYMUTXBXSQ-UHFFFAOYSA-N",
+            "MolecularFormula,MolecularWeight,CanonicalSMILES,InChIKey",
+            "annual-report-for-2024.pdf",
+            "123456789012345678901234",
+        ] {
+            assert!(shown(name).contains(name), "{name}");
         }
     }
 

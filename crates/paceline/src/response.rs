@@ -102,7 +102,8 @@ impl Response {
             Error::new(ErrorKind::Decode, message).with(|details| {
                 details.url = Some(redact::url(&self.url));
                 details.response = Some(self.clone());
-                details.source = Some(error.into());
+                let quotes_a_value = error.is_data() && !error.to_string().starts_with("missing field");
+                details.source = (!quotes_a_value).then(|| error.into());
             })
         })
     }

@@ -54,6 +54,13 @@ impl Subject {
             let preset = presets.iter().find(|preset| preset.covers(url.path())).or(presets.first()).copied();
             return Ok(Self { preset, is_limiter: true, ..subject });
         }
+        // Another scheme's URL, such as a database's, may hold a password, and names are stored and shown.
+        if name.contains("://") {
+            let url = Url::parse(name).ok().filter(Url::has_host);
+            let url = url.ok_or_else(|| Error::invalid("a budget's name that holds :// must be a URL"))?;
+            let subject = Self::of(&url);
+            return Ok(Self { host: subject.host.to_lowercase(), is_limiter: true, ..subject });
+        }
         if name.is_empty() || name.len() > LONGEST_NAME || name.contains(char::is_control) {
             return Err(Error::invalid(format_args!(
                 "a budget's name must be 1 to {LONGEST_NAME} printable characters"

@@ -89,6 +89,7 @@ async fn no_failure_shows_a_secret() {
         Answer::redirect(302, format!("ftp://{MARKER}@127.0.0.1/")),
         echoing(Answer::ok().header("content-encoding", "gzip")),
         echoing(Answer::ok()),
+        Answer::json(&MARKER.into()),
     ]);
     let servers: Vec<_> = answers.map(|answer| Server::builder().always(answer).start()).collect();
     let bases = servers.iter().map(|server| server.url("/")).chain([
@@ -122,4 +123,13 @@ async fn warnings_leave_out_the_path() {
         .unwrap_err();
     let warnings = log.lines(Level::WARN);
     assert!(warnings.len() == 1 && !warnings[0].contains(MARKER), "{warnings:?}");
+}
+
+#[test]
+fn a_limiter_named_by_any_url_keeps_only_the_host() {
+    let named = |name: String| paceline::Limiter::builder(name).share("client").build();
+    let limiter: paceline::Limiter = named(format!("postgres://me:{MARKER}@DB.example:5432/x")).unwrap();
+    assert_eq!(limiter.name(), "db.example:5432");
+    let error = named(format!("https://me:{MARKER}@[bad")).unwrap_err();
+    assert!(!everything_in(&error).contains(MARKER));
 }
