@@ -31,7 +31,7 @@ use crate::client::Engine;
 use crate::lane::{Blocked, Claim, Flight, Patience, Preparation, Rank, after};
 use crate::request::Request;
 use crate::route::{Profile, Route};
-use crate::{Attempt, BodyStream, Error, Response, Watcher, redact};
+use crate::{Attempt, BodyStream, Error, ErrorKind, Response, Watcher, redact};
 use approach::Approach;
 use exchange::Outcome;
 use sequel::Sequel;
@@ -55,6 +55,8 @@ struct Call<'a> {
     deadline: Option<Instant>,
     queued: Duration,
     hops: u32,
+    /// A request that must not be repeated was answered with a redirect to its result.
+    was_carried_out: bool,
     /// Most calls never fail, and a queue can hold very many.
     past: Option<Box<Past>>,
 }
@@ -89,6 +91,7 @@ pub(crate) async fn run(
         deadline: None,
         queued: Duration::ZERO,
         hops: 0,
+        was_carried_out: false,
         past: None,
     };
     let mut now = started;
@@ -216,7 +219,14 @@ impl Call<'_> {
         Response::new(response, self.request.url, failed + 1)
     }
 
-    fn fail(self, error: Error) -> Result<Response<BodyStream>, Error> {
+    fn fail(self, mut error: Error) -> Result<Response<BodyStream>, Error> {
+        // These kinds invite the caller to try the whole call again.
+        if self.was_carried_out
+            && matches!(error.kind(), ErrorKind::Timeout | ErrorKind::RateLimited | ErrorKind::Exhausted)
+        {
+            error.0.kind = ErrorKind::UnknownOutcome;
+            error.0.message += "; the request that was redirected here may have been carried out";
+        }
         let past = self.past.map(|past| *past).unwrap_or_default();
         match past.last_response {
             // The wait for another try was too long, so the last answer is the final one.

@@ -2,6 +2,7 @@
 
 use http::header::LOCATION;
 use http::{HeaderMap, HeaderName, Method, StatusCode};
+use percent_encoding::{CONTROLS, percent_encode};
 use url::Url;
 
 use crate::request::Request;
@@ -37,9 +38,14 @@ pub(super) fn location(status: StatusCode, headers: &HeaderMap) -> Option<&[u8]>
 
 /// Points `request` at `location`, or says why it cannot go there.
 pub(super) fn follow(request: &mut Request, status: StatusCode, location: &[u8]) -> Result<(), &'static str> {
-    let target =
-        request.url.join(&String::from_utf8_lossy(location)).ok().and_then(|url| url.into_url().ok());
-    let target = target.ok_or("it redirects to something that is not an http or https URL")?;
+    // Bytes beyond ASCII go back as they came, whatever charset the server meant.
+    let location = percent_encode(location, CONTROLS).to_string();
+    let target = request.url.join(&location).ok().and_then(|url| url.into_url().ok());
+    let mut target = target.ok_or("it redirects to something that is not an http or https URL")?;
+    // RFC 9110 10.2.2.
+    if target.fragment().is_none() {
+        target.set_fragment(request.url.fragment());
+    }
     // RFC 9110 15.4: a 303 asks for a GET, and by long habit a 301 or 302 does after a POST.
     let becomes_get = match status.as_u16() {
         303 => request.method != Method::HEAD,
@@ -53,6 +59,10 @@ pub(super) fn follow(request: &mut Request, status: StatusCode, location: &[u8])
         });
     } else if !request.body.can_be_sent() {
         return Err("it redirects, and the request's body is a stream that cannot be sent again");
+    } else if (request.url.scheme(), target.scheme()) == ("https", "http")
+        && request.body.as_bytes().is_none_or(|body| !body.is_empty())
+    {
+        return Err("it redirects from https to http, where the request's body would go unencrypted");
     }
     if !is_trusted(&request.url, &target) {
         keep_headers(&mut request.headers, |name| HARMLESS.contains(&name));

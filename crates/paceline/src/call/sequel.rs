@@ -130,6 +130,7 @@ impl Call<'_> {
         let wait = outcome.reading.wait.unwrap_or_default();
         let is_too_late = wait > profile.retry.max_backoff
             || self.deadline.is_some_and(|deadline| after(outcome.ended, wait) >= deadline);
+        self.was_carried_out |= response.status().as_u16() <= 303 && !self.is_idempotent(profile);
         let followed = if self.hops >= most {
             Err(Error::new(
                 ErrorKind::Fatal,

@@ -1,8 +1,10 @@
 //! Each hop is paced on its own host, and secrets stay with their origin.
 
 use paceline::{Body, Draft, ErrorKind, Method};
+use paceline_mock::{Answer, Server};
 
 use crate::pretend::{OTHER_URL, Pretend, Say, URL, get_all};
+use crate::support::client;
 
 fn redirect(status: u16, to: &str) -> Say {
     Say::status(status).header("location", to)
@@ -85,4 +87,37 @@ async fn a_redirect_can_be_returned_or_delayed() {
     assert_eq!(client.get(URL).max_redirects(0).send().await.unwrap().status(), 302);
     client.get(URL).send().await.unwrap();
     assert_eq!(server.gaps(), [0.0, 3.0]);
+}
+
+#[tokio::test]
+async fn a_location_keeps_its_bytes_and_the_fragment() {
+    let script = [Answer::redirect(302, b"/caf\xe9?q=\xe9"), Answer::redirect(302, "/café")];
+    let server = Server::builder().script(script).start();
+    let response = client().get(server.url("/#part")).send().await.unwrap();
+    let targets: Vec<_> = server.arrivals().into_iter().map(|arrival| arrival.target).collect();
+    assert_eq!(targets, ["/", "/caf%E9?q=%E9", "/caf%C3%A9"]);
+    assert_eq!(response.url().fragment(), Some("part"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_does_not_follow_from_https_to_http() {
+    for (status, body, arrivals) in [(307, "password", 1), (307, "", 2), (303, "password", 2)] {
+        let server = Pretend::script([redirect(status, URL)]);
+        let sent = server.client("off").post(URL.replace("http:", "https:")).body(body).send().await;
+        assert_eq!((sent.is_ok(), server.count()), (arrivals == 2, arrivals));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_post_whose_result_cannot_be_fetched_is_not_reported_as_refused() {
+    for (method, status, next, kind) in [
+        (Method::POST, 303, Say::wait("3000"), ErrorKind::UnknownOutcome),
+        (Method::POST, 302, Say::status(503), ErrorKind::UnknownOutcome),
+        (Method::POST, 307, Say::wait("3000"), ErrorKind::RateLimited),
+        (Method::GET, 303, Say::wait("3000"), ErrorKind::RateLimited),
+    ] {
+        let server =
+            Pretend::new(move |seen| if seen.index == 0 { redirect(status, "/next") } else { next.clone() });
+        assert_eq!(server.client("off").request(method, URL).send().await.unwrap_err().kind(), kind);
+    }
 }
