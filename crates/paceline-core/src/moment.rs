@@ -30,7 +30,7 @@ impl Moment {
     }
 
     /// [`Self::since`] in nanoseconds, which spares the admission path a division.
-    pub const fn nanos_since(self, earlier: Self) -> u64 {
+    pub(crate) const fn nanos_since(self, earlier: Self) -> u64 {
         self.0.saturating_sub(earlier.0)
     }
 
@@ -40,7 +40,7 @@ impl Moment {
     }
 
     /// The moment `nanos` earlier.
-    pub const fn minus_nanos(self, nanos: u64) -> Self {
+    pub(crate) const fn minus_nanos(self, nanos: u64) -> Self {
         Self(self.0.saturating_sub(nanos))
     }
 

@@ -139,14 +139,7 @@ impl<'a> Budget<'a> {
     }
 
     /// Replaces the amount of `unit` that a send was admitted for with what it really used.
-    pub fn correct(
-        &mut self,
-        now: Moment,
-        permit: &Permit,
-        unit: crate::rate::Unit,
-        reserved: u64,
-        used: u64,
-    ) {
+    fn correct(&mut self, now: Moment, permit: &Permit, unit: crate::rate::Unit, reserved: u64, used: u64) {
         let difference = Cost::from(0).with(unit, reserved.abs_diff(used));
         if used < reserved {
             self.shared.refund(permit.at, &difference, 0);

@@ -145,7 +145,7 @@ fn by_default(status: u16, names_wait: bool, quota_is_empty: bool) -> (Verdict, 
         403 | 503 if names_wait || quota_is_empty => return (Verdict::Throttled, Cause::StatusAndHeaders),
         // A wait makes "too large" temporary (RFC 9110, section 15.5.14).
         413 if names_wait => return (Verdict::Retry, Cause::StatusAndHeaders),
-        ..400 => Verdict::Ok,
+        200..400 => Verdict::Ok,
         404 | 410 => Verdict::Absent,
         429 => Verdict::Throttled,
         501 | 505 => Verdict::Fatal,

@@ -10,7 +10,7 @@ fn each_status_has_its_default_verdict() {
         (Absent, &[404, 410]),
         (Throttled, &[429]),
         (Retry, &[408, 421, 425, 500, 502, 503, 504, 529]),
-        (Fatal, &[400, 401, 403, 409, 413, 418, 501, 505, 999]),
+        (Fatal, &[101, 400, 401, 403, 409, 413, 418, 501, 505, 999]),
     ] {
         for status in statuses {
             assert_eq!(response(*status, &[]).read().verdict, verdict, "{status}");
