@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 use std::{fmt, io};
 
 use bytes::Bytes;
-use futures_util::{Stream, TryStreamExt};
+use futures_util::{Stream, TryStreamExt, stream};
 use http_body::{Frame, SizeHint};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, StreamBody};
@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::io::AsyncReadExt;
 use tokio_util::io::ReaderStream;
 
-use crate::BoxError;
+use crate::{BoxError, Fault, SendError};
 
 /// Bodies are handed over in pieces of this size, so that a slow upload shows progress.
 const PIECE: usize = 256 * 1024;
@@ -43,7 +43,7 @@ impl Body {
         Self(Content::File(Arc::new(path.into())))
     }
 
-    /// The chunks of `stream`. Without a `Content-Length` header, it is sent with no stated length.
+    /// The chunks of `stream`. With a `Content-Length` header, a stream of any other length is an error.
     pub fn stream<B: Into<Bytes>, E: Into<BoxError>>(
         stream: impl Stream<Item = Result<B, E>> + Send + 'static,
     ) -> Self {
@@ -74,7 +74,9 @@ impl Body {
     pub(crate) fn open(&self) -> io::Result<Upload> {
         let (source, length) = match &self.0 {
             Content::Bytes(bytes) => (Source::Bytes(bytes.clone()), Some(bytes.len() as u64)),
-            Content::Once { frames, length } => (Source::Untouched(frames.clone()), *length),
+            Content::Once { frames, length } => {
+                (Source::Untouched { frames: frames.clone(), stated: None }, *length)
+            }
             Content::File(path) => {
                 let naming =
                     |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
@@ -117,13 +119,31 @@ impl fmt::Debug for Body {
     }
 }
 
-/// Whether an upload has moved since it was last looked at.
+/// How an upload is going, for those who have handed it to hyper.
 #[derive(Clone, Default)]
-pub(crate) struct Progress(Arc<AtomicBool>);
+pub(crate) struct Progress(Arc<Signs>);
+
+#[derive(Default)]
+struct Signs {
+    has_moved: AtomicBool,
+    is_over: AtomicBool,
+    failure: OnceLock<UploadError>,
+}
 
 impl Progress {
+    /// Whether it has moved since this was last asked.
     pub(crate) fn take(&self) -> bool {
-        self.0.swap(false, Ordering::Relaxed)
+        self.0.has_moved.swap(false, Ordering::Relaxed)
+    }
+
+    /// Whether hyper has taken all that it is going to.
+    pub(crate) fn is_over(&self) -> bool {
+        self.0.is_over.load(Ordering::Relaxed)
+    }
+
+    /// The body's own failure, which hyper passes on neither over HTTP/2 nor after a response.
+    pub(crate) fn failure(&self) -> Option<SendError> {
+        self.0.failure.get().map(|error| SendError::new(Fault::Upload, error.clone()))
     }
 }
 
@@ -137,7 +157,10 @@ pub struct Upload {
 enum Source {
     Bytes(Bytes),
     /// Left where the next attempt can find it until the first read.
-    Untouched(Arc<Mutex<Option<Frames>>>),
+    Untouched {
+        frames: Arc<Mutex<Option<Frames>>>,
+        stated: Option<u64>,
+    },
     Frames(Frames),
 }
 
@@ -146,12 +169,63 @@ impl Upload {
     pub fn as_bytes(&self) -> Option<&Bytes> {
         if let Source::Bytes(bytes) = &self.source { Some(bytes) } else { None }
     }
+
+    /// Makes a stream of unknown length fail unless it is `length` bytes long.
+    pub(crate) fn hold_to(&mut self, length: u64) {
+        if let Source::Untouched { stated, .. } = &mut self.source {
+            *stated = Some(length);
+        }
+    }
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        if let Some(progress) = &self.progress {
+            progress.0.is_over.store(true, Ordering::Relaxed);
+        }
+    }
+}
+
+/// The last piece is kept back until the stream has ended, so the server never sees a cut body as whole.
+fn exactly(frames: Frames, length: u64) -> Frames {
+    async fn next(frames: &mut Frames) -> Result<Option<Bytes>, BoxError> {
+        while let Some(frame) = frames.frame().await {
+            if let Some(piece) = frame?.into_data().ok().filter(|piece| !piece.is_empty()) {
+                return Ok(Some(piece));
+            }
+        }
+        Ok(None)
+    }
+    let wrong = move |way| format!("it is {way} than its Content-Length of {length} bytes");
+    let pieces = stream::try_unfold((frames, length), move |(mut frames, left)| async move {
+        if left == 0 {
+            return Ok::<_, BoxError>(None);
+        }
+        let piece = next(&mut frames).await?.ok_or_else(|| wrong("shorter"))?;
+        let left = left.checked_sub(piece.len() as u64).ok_or_else(|| wrong("longer"))?;
+        if left == 0 && next(&mut frames).await?.is_some() {
+            return Err(wrong("longer").into());
+        }
+        Ok(Some((Frame::data(piece), (frames, left))))
+    });
+    StreamBody::new(pieces).boxed_unsync()
 }
 
 /// Marks a failure of the caller's own body among the connection's errors.
-#[derive(Debug, thiserror::Error)]
-#[error("the request's body could not be read")]
-pub struct UploadError(#[source] BoxError);
+#[derive(Clone, Debug)]
+pub struct UploadError(Arc<BoxError>);
+
+impl fmt::Display for UploadError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the request's body could not be read")
+    }
+}
+
+impl std::error::Error for UploadError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&**self.0)
+    }
+}
 
 impl http_body::Body for Upload {
     type Data = Bytes;
@@ -166,20 +240,25 @@ impl http_body::Body for Upload {
                 (!bytes.is_empty()).then(|| Ok(Frame::data(bytes.split_to(bytes.len().min(PIECE)))))
             }
             Source::Frames(frames) => ready!(Pin::new(frames).poll_frame(cx)),
-            Source::Untouched(frames) => {
-                let Some(frames) = frames.lock().take() else {
-                    return Poll::Ready(Some(Err(UploadError("its stream has already been read".into()))));
-                };
-                self.source = Source::Frames(frames);
-                return self.poll_frame(cx);
+            Source::Untouched { frames, stated } => {
+                let taken = frames.lock().take();
+                if let Some(frames) = taken {
+                    self.source = Source::Frames(stated.take().into_iter().fold(frames, exactly));
+                    return self.poll_frame(cx);
+                }
+                Some(Err("its stream has already been read".into()))
             }
         };
-        if let Some(progress) = &self.progress {
-            progress.0.store(true, Ordering::Relaxed);
+        let frame = frame.map(|frame| frame.map_err(|error| UploadError(Arc::new(error))));
+        if let Some(Progress(signs)) = &self.progress {
+            signs.has_moved.store(true, Ordering::Relaxed);
+            if let Some(Err(error)) = &frame {
+                signs.failure.get_or_init(|| error.clone());
+            }
         }
         let sent = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()).map_or(0, Bytes::len);
         self.length = self.length.map(|length| length.saturating_sub(sent as u64));
-        Poll::Ready(frame.map(|frame| frame.map_err(UploadError)))
+        Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {

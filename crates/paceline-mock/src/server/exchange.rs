@@ -80,6 +80,7 @@ impl Service {
                 Some(target) if head.version == Version::HTTP_2 => target.to_string(),
                 _ => head.uri.to_string(),
             },
+            authority: head.uri.authority().cloned(),
             version: head.version,
             headers: head.headers,
             body: Bytes::new(),

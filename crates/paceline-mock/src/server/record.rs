@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use http::uri::Authority;
 use http::{HeaderMap, Method, Version};
 
 /// One request, as the server saw it.
@@ -19,6 +20,8 @@ pub struct Arrival {
     pub method: Method,
     /// Its path and query; over HTTP/1, whatever stood in the request line.
     pub target: String,
+    /// The host and port in its target, which over HTTP/2 take the place of `Host`.
+    pub authority: Option<Authority>,
     /// Its HTTP version.
     pub version: Version,
     /// Its headers.

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH, RANGE, USER_AGENT};
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH, RANGE, TRANSFER_ENCODING, USER_AGENT};
 use http::response::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use paceline_core::budget::Report;
@@ -122,6 +122,7 @@ impl Call<'_> {
         let status = Some(head.status);
         let reply = received.map(|received| {
             let rest = (!is_over).then(|| {
+                download.watchdog.flight.keep();
                 download.url = redact::url(&self.request.url);
                 Box::new(download)
             });
@@ -150,8 +151,8 @@ impl Call<'_> {
         if profile.settings.cookies {
             self.engine.jar.attach(url, &mut headers);
         }
-        let upload = request.body.open().map_err(unreadable_body)?;
-        state_length(&mut headers, &request.method, &upload)?;
+        let mut upload = request.body.open().map_err(unreadable_body)?;
+        state_length(&mut headers, &request.method, &mut upload)?;
         let mut outgoing = http::Request::new(upload);
         (*outgoing.method_mut(), *outgoing.headers_mut()) = (request.method.clone(), headers);
         match connection {
@@ -239,12 +240,13 @@ fn absolute(url: &Url) -> Result<http::Uri, http::uri::InvalidUri> {
     url[..Position::AfterQuery].parse()
 }
 
-fn state_length(headers: &mut HeaderMap, method: &Method, upload: &Upload) -> Result<(), Error> {
-    match (headers.get(CONTENT_LENGTH), http_body::Body::size_hint(upload).exact()) {
+fn state_length(headers: &mut HeaderMap, method: &Method, upload: &mut Upload) -> Result<(), Error> {
+    let stated = headers.get(CONTENT_LENGTH).map(|value| value.to_str().ok()?.trim().parse::<u64>().ok());
+    match (stated, http_body::Body::size_hint(upload).exact()) {
+        (Some(None), _) => return Err(Error::invalid("the Content-Length header is not a number")),
         // hyper believes the header, and would cut the body to fit.
-        (Some(stated), Some(length))
-            if stated.to_str().ok().and_then(|text| text.trim().parse().ok()) != Some(length) =>
-        {
+        (Some(Some(stated)), None) => upload.hold_to(stated),
+        (Some(Some(stated)), Some(length)) if stated != length => {
             return Err(Error::invalid(format_args!(
                 "the Content-Length header does not match the body's {length} bytes"
             )));
@@ -252,6 +254,10 @@ fn state_length(headers: &mut HeaderMap, method: &Method, upload: &Upload) -> Re
         // RFC 9110 8.6: these methods state a length even of nothing, and some servers insist.
         (None, Some(0)) if matches!(*method, Method::POST | Method::PUT | Method::PATCH) => {
             headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
+        }
+        // Unless told otherwise, hyper takes these to have no body, and would leave it out.
+        (None, None) if matches!(*method, Method::GET | Method::HEAD) => {
+            headers.entry(TRANSFER_ENCODING).or_insert(const { HeaderValue::from_static("chunked") });
         }
         _ => {}
     }

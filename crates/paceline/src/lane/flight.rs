@@ -6,6 +6,7 @@ use paceline_core::budget::{LEASE_RENEWAL, Lease, Limits, Permit, Report};
 use tokio::time::Instant;
 
 use super::Lane;
+use super::keeper::KeptLease;
 use crate::store::Note;
 
 /// Holds a place under the in-flight cap, and gives it back when dropped.
@@ -14,13 +15,21 @@ pub(crate) struct Flight {
     pub permit: Permit,
     pub started: Instant,
     lease: Option<Lease>,
+    kept: Option<Arc<KeptLease>>,
     pub renew_at: Instant,
 }
 
 impl Flight {
     /// `permit` was granted by `lane` to a tracked claim, at `now`.
     pub(crate) fn new(lane: Arc<Lane>, permit: Permit, now: Instant) -> Self {
-        Self { lane, permit, started: now, lease: Some(permit.lease), renew_at: now + LEASE_RENEWAL }
+        Self {
+            lane,
+            permit,
+            started: now,
+            lease: Some(permit.lease),
+            kept: None,
+            renew_at: now + LEASE_RENEWAL,
+        }
     }
 
     /// Shows other processes that this request is still alive, if that is due.
@@ -32,6 +41,12 @@ impl Flight {
                 self.lane.ledger.note(Note::Renewed { old, new });
             }
         }
+    }
+
+    /// Has the lease renewed from now on whether or not anyone polls the request.
+    pub(crate) fn keep(&mut self) {
+        let now = self.permit.at + self.started.elapsed();
+        self.kept = self.lease.take().map(|lease| KeptLease::start(self.lane.clone(), lease, now));
     }
 
     /// Tells the budget of the response. If it is `whole`, the lease ends in the same change.
@@ -49,7 +64,7 @@ impl Flight {
 
 impl Drop for Flight {
     fn drop(&mut self) {
-        if let Some(lease) = self.lease {
+        if let Some(lease) = self.lease.or_else(|| self.kept.as_ref()?.stop()) {
             self.lane.ledger.note(Note::Ended(lease));
         }
         self.lane.land();

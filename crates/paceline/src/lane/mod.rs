@@ -5,6 +5,7 @@
 
 mod flight;
 mod health;
+mod keeper;
 mod patience;
 mod queue;
 mod waiter;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{HOST, PROXY_AUTHORIZATION};
-use http::uri::InvalidUri;
+use http::uri::{Authority, InvalidUri};
 use http::{Request, Response, StatusCode, Uri};
 use url::{Position, Url};
 
@@ -37,6 +37,12 @@ impl Connection {
                 }
                 None => start = Position::BeforePath,
             }
+        } else if let Some(host) = request.headers_mut().remove(HOST) {
+            // RFC 9113 8.3.1: the caller's own `Host` is the authority, and must not stand beside another.
+            let (host, target) =
+                (Authority::try_from(host.as_bytes())?, &url[Position::BeforePath..Position::AfterQuery]);
+            *request.uri_mut() = format!("{}://{host}{target}", url.scheme()).parse()?;
+            return Ok(());
         }
         *request.uri_mut() =
             Uri::from_maybe_shared(Bytes::copy_from_slice(url[start..Position::AfterQuery].as_bytes()))?;

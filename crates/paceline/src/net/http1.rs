@@ -5,6 +5,7 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -17,14 +18,20 @@ use tokio::time::Instant;
 use super::connect::ForwardProxy;
 use super::relay::Relay;
 use super::stream::Stream;
+use super::wire::{Outflow, Wire};
 use super::{failure, send_failure};
+use crate::body::Progress;
 use crate::{SendError, Upload};
 
 pub(crate) struct Http1 {
     sender: SendRequest<Upload>,
     /// `None` once it has ended.
-    connection: Option<Connection<TokioIo<Stream>, Upload>>,
+    connection: Option<Connection<TokioIo<Wire>, Upload>>,
     relay: Relay,
+    outflow: Arc<Outflow>,
+    upload: Option<Progress>,
+    /// The server said yes before it had the whole request. The response is not over until it has.
+    pub(super) owes_upload: bool,
     pub(super) proxy: Option<ForwardProxy>,
     pub(super) runtime: tokio::runtime::Id,
     pub(super) idle_since: Instant,
@@ -33,7 +40,7 @@ pub(crate) struct Http1 {
 }
 
 /// A connection's own error is also given to the request or body that it ends.
-fn advance(connection: &mut Option<Connection<TokioIo<Stream>, Upload>>, cx: &mut Context<'_>) {
+fn advance(connection: &mut Option<Connection<TokioIo<Wire>, Upload>>, cx: &mut Context<'_>) {
     // Were tokio to cut this short for fairness, a write would miss its permit's moment, or a good
     // connection would look unready. Reading a body yields to other tasks instead.
     if connection.as_mut().is_some_and(|connection| pin!(coop::unconstrained(connection)).poll(cx).is_ready())
@@ -42,13 +49,26 @@ fn advance(connection: &mut Option<Connection<TokioIo<Stream>, Upload>>, cx: &mu
     }
 }
 
+fn is_sending(upload: &Option<Progress>, outflow: &Outflow) -> bool {
+    (outflow.is_behind() || upload.as_ref().is_some_and(|upload| !upload.is_over())) && !outflow.is_cut()
+}
+
 impl Http1 {
     pub(super) async fn start(stream: Stream, proxy: Option<ForwardProxy>) -> hyper::Result<Box<Self>> {
-        let (sender, connection) = Builder::new().handshake(TokioIo::new(stream)).await?;
+        let outflow = Arc::<Outflow>::default();
+        // RFC 9112 5.1 and 5.2 have a client mend these, not refuse them.
+        let (sender, connection) = Builder::new()
+            .allow_spaces_after_header_name_in_responses(true)
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .handshake(TokioIo::new(Wire { stream, outflow: outflow.clone() }))
+            .await?;
         Ok(Box::new(Self {
             sender,
             connection: Some(connection),
             relay: Relay::new(),
+            outflow,
+            upload: None,
+            owes_upload: false,
             proxy,
             runtime: tokio::runtime::Handle::current().id(),
             idle_since: Instant::now(),
@@ -62,20 +82,35 @@ impl Http1 {
         if self.relay.is_woken() || !self.sender.is_ready() {
             self.relay.once(|cx| advance(&mut self.connection, cx));
         }
-        !self.is_spoilt && self.connection.is_some() && self.sender.is_ready()
+        !self.is_spoilt && self.connection.is_some() && self.sender.is_ready() && !self.outflow.is_behind()
     }
 
     pub(super) async fn send(
         &mut self,
         request: http::Request<Upload>,
     ) -> Result<http::Response<hyper::body::Incoming>, SendError> {
+        self.upload = request.body().progress.clone();
         let mut response = pin!(self.sender.try_send_request(request));
         let (relay, connection) = (&self.relay, &mut self.connection);
         let mut step = |cx: &mut Context<'_>| {
             advance(connection, cx);
             response.as_mut().poll(cx)
         };
-        poll_fn(|task| relay.drive(task, &mut step)).await.map_err(|error| send_failure(error, self.is_used))
+        let head = poll_fn(|task| relay.drive(task, &mut step)).await;
+        let head = head.map_err(|error| send_failure(error, self.is_used))?;
+        self.owes_upload = head.status().is_success() && is_sending(&self.upload, &self.outflow);
+        Ok(head)
+    }
+
+    /// Writes the rest of the request, unless the server has hung up on it.
+    pub(super) fn poll_upload(&mut self, task: &mut Context<'_>) -> Poll<Result<(), SendError>> {
+        ready!(self.relay.drive(task, |cx| {
+            advance(&mut self.connection, cx);
+            let goes_on = self.connection.is_some() && is_sending(&self.upload, &self.outflow);
+            if goes_on { Poll::Pending } else { Poll::Ready(()) }
+        }));
+        self.owes_upload = false;
+        Poll::Ready(self.upload.as_ref().and_then(Progress::failure).map_or(Ok(()), Err))
     }
 
     pub(super) fn poll_body(

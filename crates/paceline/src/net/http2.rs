@@ -24,6 +24,10 @@ use crate::{Fault, SendError, Upload};
 const SETTINGS_PATIENCE: Duration = Duration::from_secs(10);
 const SETTINGS_POLL: Duration = Duration::from_millis(1);
 
+/// Streams that nobody is reading fill hyper's own window for the connection, three of them, and then stop
+/// all the others. Each stream's window is what bounds memory.
+const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
+
 /// The task that drives it shares it with the pool, which reads the stream limit. `None` once it has ended.
 type Driven = Arc<Mutex<Option<Connection<TokioIo<Stream>, Upload, TokioExecutor>>>>;
 
@@ -41,6 +45,7 @@ impl Http2 {
     pub(super) async fn start(stream: Stream) -> Result<Arc<Self>, SendError> {
         let mut builder = Builder::new(TokioExecutor::new());
         builder.initial_max_send_streams(0).max_header_list_size(256 * 1024);
+        builder.initial_connection_window_size(CONNECTION_WINDOW);
         let refusal = stream.late_refusal();
         let (sender, connection) = builder
             .handshake(TokioIo::new(stream))
@@ -116,13 +121,10 @@ impl StreamClaim {
         request: http::Request<Upload>,
     ) -> Result<http::Response<hyper::body::Incoming>, SendError> {
         let was_idle = self.connection.has_answered.load(Relaxed);
-        let response = self
-            .connection
-            .sender
-            .clone()
-            .try_send_request(request)
-            .await
-            .map_err(|error| send_failure(error, was_idle));
+        let upload = request.body().progress.clone();
+        let response = self.connection.sender.clone().try_send_request(request).await.map_err(|error| {
+            upload.and_then(|upload| upload.failure()).unwrap_or_else(|| send_failure(error, was_idle))
+        });
         // A connection that is going away still looks open until its last stream ends.
         self.is_spoilt =
             response.as_ref().is_err_and(|error| matches!(error.fault, Fault::Unprocessed | Fault::Stale));

@@ -45,7 +45,10 @@ impl Body for Incoming {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, SendError>>> {
         let frame = ready!(match &mut *self {
-            Self::Http1 { body, connection, .. } => connection.poll_body(body, cx),
+            Self::Http1 { body, connection, .. } => match ready!(connection.poll_body(body, cx)) {
+                None if connection.owes_upload => connection.poll_upload(cx).map(|sent| sent.err().map(Err)),
+                frame => Poll::Ready(frame),
+            },
             Self::Http2 { body, .. } => Pin::new(body).poll_frame(cx).map_err(|error| failure(error, false)),
             Self::Boxed(body) => Pin::new(body).poll_frame(cx),
             Self::Ended => Poll::Ready(None),
@@ -60,7 +63,8 @@ impl Body for Incoming {
 
     fn is_end_stream(&self) -> bool {
         match self {
-            Self::Http1 { body, .. } | Self::Http2 { body, .. } => body.is_end_stream(),
+            Self::Http1 { body, connection, .. } => body.is_end_stream() && !connection.owes_upload,
+            Self::Http2 { body, .. } => body.is_end_stream(),
             Self::Boxed(body) => body.is_end_stream(),
             Self::Ended => true,
         }

@@ -11,6 +11,7 @@ mod relay;
 mod stream;
 pub(crate) mod tls;
 mod verify;
+mod wire;
 
 use std::error::Error;
 

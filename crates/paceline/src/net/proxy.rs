@@ -37,7 +37,10 @@ pub(crate) fn check_url(text: &str) -> Result<(), String> {
 
 /// Which origins go through which proxy.
 #[derive(Clone)]
-pub(super) struct Proxies(Option<Arc<Matcher>>);
+pub(super) struct Proxies {
+    matcher: Option<Arc<Matcher>>,
+    no_proxy: String,
+}
 
 impl Proxies {
     pub(super) fn new(settings: &Settings) -> Result<Self, SettingsError> {
@@ -48,23 +51,38 @@ impl Proxies {
                 .map_err(|reason| SettingsError::new(format!("{name}: {reason}"))),
             _ => Ok(String::new()),
         };
+        let mut no_proxy = String::new();
         let builder = match &settings.proxy {
             ProxySetting::Url(url) => Matcher::builder().all(url),
             ProxySetting::Environment if network.http_proxy.is_some() || network.https_proxy.is_some() => {
-                Matcher::builder()
-                    .http(checked(&network.http_proxy)?)
-                    .https(checked(&network.https_proxy)?)
-                    .no(&network.no_proxy)
+                no_proxy.clone_from(&network.no_proxy);
+                Matcher::builder().http(checked(&network.http_proxy)?).https(checked(&network.https_proxy)?)
             }
-            ProxySetting::Environment | ProxySetting::None => return Ok(Self(None)),
+            ProxySetting::Environment | ProxySetting::None => return Ok(Self { matcher: None, no_proxy }),
         };
         let matcher = builder.build_strict().map_err(|error| SettingsError::new(error.to_string()))?;
-        Ok(Self(Some(matcher.into())))
+        Ok(Self { matcher: Some(matcher.into()), no_proxy })
     }
 
     pub(super) fn for_origin(&self, origin: &Uri) -> Option<Proxy> {
-        self.0.as_ref()?.intercept(origin).map(Proxy)
+        self.matcher.as_ref()?.intercept(origin).filter(|_| !is_excepted(&self.no_proxy, origin)).map(Proxy)
     }
+}
+
+/// hyper-util matches domains and ranges. It would pass over an entry with a port, brackets or `*.`, as Go and
+/// Python take them, and so show the proxy a request that was meant to avoid it.
+fn is_excepted(no_proxy: &str, origin: &Uri) -> bool {
+    let hosts = no_proxy.split([',', ' ']).filter_map(|entry| {
+        let host = match entry.rsplit_once(':') {
+            Some((host, only)) if host.ends_with(']') || !host.contains(':') => {
+                (only.parse() == Ok(port(origin))).then_some(host)?
+            }
+            _ => entry,
+        };
+        Some(host.trim_start_matches("*.").trim_matches(['[', ']']))
+    });
+    let matcher = Matcher::builder().all("any.invalid").no(hosts.collect::<Vec<_>>().join(",")).build_lossy();
+    matcher.intercept(origin).is_none()
 }
 
 pub(super) struct Proxy(Intercept);
@@ -130,7 +148,7 @@ impl Proxy {
             }
             socks.call(target).await
         };
-        through.map(TokioIo::into_inner).map_err(|error| ConnectError::passing(error.to_string()))
+        through.map(TokioIo::into_inner).map_err(|error| socks_failure(&error))
     }
 }
 
@@ -152,6 +170,19 @@ fn refusal(status: StatusCode) -> ConnectError {
         }
         408 | 429 | 500.. => ConnectError::passing(message),
         _ => ConnectError::permanent(message),
+    }
+}
+
+/// hyper-util does not export this error's type, so only its text tells a refusal from a failure.
+fn socks_failure(error: &impl fmt::Display) -> ConnectError {
+    let message = error.to_string();
+    let says = |words: &[&str]| words.iter().any(|word| message.contains(word));
+    if says(&["credentials", "authentication"]) {
+        ConnectError::permanent(format!("{message}; give the right user and password in the proxy's URL"))
+    } else if says(&["not allowed", "not supported", "ident service"]) {
+        ConnectError::permanent(message)
+    } else {
+        ConnectError::passing(message)
     }
 }
 
@@ -179,5 +210,32 @@ impl Service<Uri> for Opened {
 
     fn call(&mut self, _: Uri) -> Self::Future {
         ready(Ok(TokioIo::new(self.0.take().expect("a handshake dials once"))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_proxy_is_read_in_each_usual_spelling() {
+        for (no_proxy, origin, excepted) in [
+            ("", "http://a.example", false),
+            ("*", "http://a.example", true),
+            ("b.example a.example", "http://x.a.example:81", true),
+            ("*.a.example", "http://x.a.example", true),
+            ("*.a.example", "http://xa.example", false),
+            ("a.example:443", "https://a.example", true),
+            ("a.example:443", "http://a.example", false),
+            ("127.0.0.1:81", "http://127.0.0.1:81", true),
+            ("127.0.0.1:81", "http://127.0.0.1:82", false),
+            ("::1", "http://[::1]:81", true),
+            ("[::1]", "http://[::1]:81", true),
+            ("[::1]:81", "http://[::1]:81", true),
+            ("[::1]:81", "http://[::1]:82", false),
+            ("fd00::/8", "http://[fd00::1]", true),
+        ] {
+            assert_eq!(is_excepted(no_proxy, &origin.parse().unwrap()), excepted, "{no_proxy} for {origin}");
+        }
     }
 }

@@ -13,8 +13,10 @@ mod settings;
 mod sharing;
 mod sockets;
 mod support;
+mod uploads;
 mod variants;
 mod waiting;
+mod wire;
 #[cfg(feature = "metrics")]
 mod with_metrics;
 #[cfg(feature = "reqwest")]

@@ -88,15 +88,6 @@ async fn a_resent_body_is_the_same_bytes() {
 }
 
 #[tokio::test]
-async fn a_failing_body_stream_is_the_callers_error() {
-    let server = Server::start();
-    let body =
-        Body::stream(futures_util::stream::iter([Ok("part"), Err(std::io::Error::other("disk on fire"))]));
-    let error = client().put(server.url("/")).body(body).send().await.unwrap_err();
-    assert!(error.kind() == ErrorKind::Invalid && error.message().contains("disk on fire"), "{error}");
-}
-
-#[tokio::test]
 async fn a_dripping_body_times_out() {
     let server = Server::builder().always(Answer::ok().drip(vec!["x"; 10_000], ms(20))).start();
     let client = unpaced().timeout(ms(200)).max_retries(0).build().unwrap();

@@ -41,6 +41,7 @@ contract!(
     a_spent_credential_blocks_only_itself_and_is_released_with_its_host,
     release_keeps_the_count_and_reset_forgets_it,
     the_in_flight_cap_is_shared_and_a_cancelled_request_frees_its_place,
+    an_unread_stream_stays_in_flight_until_it_is_dropped,
     a_name_is_kept_whatever_it_holds,
 );
 
@@ -160,6 +161,18 @@ async fn the_in_flight_cap_is_shared_and_a_cancelled_request_frees_its_place(pla
     assert_eq!(server.most_open(), 2);
     stalled.abort();
     eventually(async || clients[1].state(server.url("/")).await.unwrap().in_flight == 0).await;
+}
+
+async fn an_unread_stream_stays_in_flight_until_it_is_dropped(place: &Place) {
+    let server = Server::builder().always(Answer::text("0123456789").stall_midway()).start();
+    let [reader, other] = [(); 2].map(|()| place.client().rate("off").build().unwrap());
+    let in_flight = async || other.state(server.url("/")).await.unwrap().in_flight;
+    let unread = reader.get(server.url("/")).stream().await.unwrap();
+    // Longer than a lease, and with the runtime stopped, as a blocking caller's is.
+    std::thread::sleep(ms(4100));
+    eventually(async || in_flight().await == 1).await;
+    drop(unread);
+    eventually(async || in_flight().await == 0).await;
 }
 
 async fn a_name_is_kept_whatever_it_holds(place: &Place) {
