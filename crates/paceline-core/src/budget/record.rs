@@ -187,6 +187,21 @@ impl Record {
         self.changed = (1 << Self::PARTS) - 1;
     }
 
+    /// Brings each window up to the sum of two accounts that have no send in common. What was missing is
+    /// counted at `now`, which is the safe side.
+    pub fn top_up(&mut self, accounts: [&Self; 2], now: Moment) {
+        for (window, history) in self.windows.iter_mut().zip(&mut self.histories) {
+            let limit = WindowLimit { unit: window.unit, length: window.length, most: window.most };
+            let same = accounts.into_iter().flat_map(Self::windows).filter(|(other, _)| other.serves(&limit));
+            let sum = same.fold(0, |sum: u64, (other, history)| sum.saturating_add(other.used(history, now)));
+            let missing = sum.saturating_sub(window.used(history, now));
+            if missing > 0 {
+                window.count(history, now, missing);
+            }
+        }
+        self.changed = (1 << Self::PARTS) - 1;
+    }
+
     pub(super) fn clear(&mut self) {
         *self = Self { changed: (1 << Self::PARTS) - 1, ..Self::zeroed() };
     }

@@ -105,6 +105,9 @@ impl Account {
         let prepared = matches!(allowed, Admission::Go(_));
         let mut draft = mirror.draft(Duration::ZERO);
         let answer = draft.apply(|budget, now| budget.admit(now, &Ask { prepared, turn: None, ..*ask }))?;
+        if let Admission::Go(_) = answer {
+            mirror.count_alone(&draft, ask)?;
+        }
         mirror.keep(draft);
         match answer {
             Admission::Wait(wait) if wait.duration.is_zero() => return Ok(allowed),

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
 use paceline_core::Moment;
-use paceline_core::budget::{Budget, Record};
+use paceline_core::budget::{Ask, Budget, Record};
 use redis::{Script, ScriptInvocation};
 
 use super::link::Link;
@@ -52,6 +52,8 @@ struct Entry {
     record: Option<(Stamp, Box<Record>)>,
     /// What Redis has lost, or could not be told. It goes with the next write.
     unsaved: Option<Box<Record>>,
+    /// Of that, the sends made at the fallback rate. No other process knows of them, so they add to its own.
+    sent_alone: Option<Box<Record>>,
 }
 
 pub(super) struct Mirror {
@@ -76,7 +78,9 @@ impl Draft {
 
 impl Mirror {
     pub(super) fn new(keys: impl Iterator<Item = String>) -> Self {
-        let entries = keys.map(|key| Entry { key, stamp: Vec::new(), record: None, unsaved: None }).collect();
+        let entries = keys
+            .map(|key| Entry { key, stamp: Vec::new(), record: None, unsaved: None, sent_alone: None })
+            .collect();
         Self { entries, clock: ServerClock::new(), notes: Vec::new() }
     }
 
@@ -104,6 +108,13 @@ impl Mirror {
         }
     }
 
+    /// Notes that a send which is about to be [kept](Self::keep) in `draft` was made without Redis.
+    pub(super) fn count_alone(&mut self, draft: &Draft, ask: &Ask<'_>) -> Result<(), StoreError> {
+        let counted = Ask { bypass: true, tracked: false, prepared: true, turn: None, ..*ask };
+        Budget::new(self.entries[0].sent_alone.get_or_insert_default(), None).admit(draft.now, &counted)?;
+        Ok(())
+    }
+
     /// One round trip. Says whether `draft` stands; if not, or if there is none, the mirror is now current.
     pub(super) async fn exchange(
         &mut self,
@@ -128,8 +139,9 @@ impl Mirror {
         let stepped = self.clock.observe(sent, time, received);
         let now = self.clock.at(received);
         if !guess.is_known() {
-            let unsaved = self.entries.iter_mut().filter_map(|entry| entry.unsaved.as_mut());
-            unsaved.for_each(|record| record.rebase(guess.at(received), now));
+            let unsaved =
+                self.entries.iter_mut().flat_map(|entry| [&mut entry.unsaved, &mut entry.sent_alone]);
+            unsaved.flatten().for_each(|record| record.rebase(guess.at(received), now));
         }
         let Some(draft) = draft.filter(|_| found.is_empty()) else {
             self.entries.iter_mut().zip(found).for_each(|(entry, fields)| entry.refresh(fields, now));
@@ -137,7 +149,7 @@ impl Mirror {
         };
         self.notes.clear();
         for (index, (entry, record)) in self.entries.iter_mut().zip(draft.records).enumerate() {
-            entry.unsaved = None;
+            (entry.unsaved, entry.sent_alone) = (None, None);
             if written[index] {
                 entry.stamp = bytemuck::bytes_of(&stamps[index]).to_vec();
                 entry.record = Some((stamps[index], Box::new(record)));
@@ -215,6 +227,11 @@ impl Entry {
         }
         self.stamp = fields.get(&b"stamp"[..]).cloned().unwrap_or_default();
         self.record = found;
+        if let Some(((_, saved), alone)) = self.record.as_ref().zip(self.sent_alone.as_ref()) {
+            let mut record = self.known(now);
+            record.top_up([saved, alone], now);
+            self.unsaved = Some(Box::new(record));
+        }
     }
 }
 

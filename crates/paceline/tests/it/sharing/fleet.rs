@@ -145,6 +145,28 @@ async fn the_fallback_rate_and_the_budgets_own_limit_both_hold_in_an_outage() {
 }
 
 #[tokio::test]
+async fn sends_at_the_fallback_rate_add_up_when_redis_returns() {
+    let mut place = Place::redis();
+    let limiters =
+        [(); 3].map(|()| place.limiter("20/day").burst(20).fallback_rate("1000/s").build().unwrap());
+    limiters[0].acquire().await.unwrap();
+    for limiter in &limiters {
+        limiter.state().await.unwrap();
+    }
+    place.redis[0].stop();
+    for (limiter, sends) in limiters.iter().zip([2, 3, 4]) {
+        for _ in 0..sends {
+            limiter.acquire_timeout(AGES).await.unwrap();
+        }
+    }
+    place.redis[0].restart();
+    for limiter in &limiters {
+        eventually(async || limiter.state().await.is_ok()).await;
+    }
+    assert_eq!(daily(&place, 20).state().await.unwrap().windows[0].used, 1 + 2 + 3 + 4);
+}
+
+#[tokio::test]
 async fn a_redis_that_is_blocked_for_a_while_is_waited_for() {
     let place = Place::redis();
     let limiter = daily(&place, 100);
