@@ -87,8 +87,9 @@ impl Response {
     pub fn text(&self) -> Cow<'_, str> {
         let content_type =
             self.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.parse::<mime::Mime>().ok());
-        let named = content_type
-            .and_then(|mime| Encoding::for_label(mime.get_param(mime::CHARSET)?.as_str().as_bytes()));
+        let named = content_type.and_then(|mime| {
+            Encoding::for_label_no_replacement(mime.get_param(mime::CHARSET)?.as_str().as_bytes())
+        });
         named.unwrap_or(UTF_8).decode(&self.body).0
     }
 

@@ -81,6 +81,13 @@ async fn text_follows_the_charset_and_bad_json_is_a_decode_error() {
 }
 
 #[tokio::test]
+async fn text_in_a_charset_that_browsers_shun_is_not_thrown_away() {
+    let answer = Answer::ok().header("content-type", "text/plain; charset=iso-2022-kr").body("plain");
+    let server = Server::builder().always(answer).start();
+    assert_eq!(client().get(server.url("/")).send().await.unwrap().text(), "plain");
+}
+
+#[tokio::test]
 async fn a_stream_yields_its_first_piece_while_the_rest_is_unsent() {
     let server = Server::builder().always(Answer::text("firstlater").stall_midway()).start();
     let mut response = client().get(server.url("/")).timeout(ms(300)).stream().await.unwrap();
