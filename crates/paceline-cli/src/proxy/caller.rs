@@ -16,6 +16,9 @@ use tokio::time::{Sleep, sleep, timeout};
 
 const LONGEST_LINGER: Duration = Duration::from_secs(5);
 
+/// Up to this many bytes, joining pieces for one `send` costs less than `writev`'s way through the file layer.
+const WORTH_JOINING: usize = 2048;
+
 pub(super) struct Caller {
     socket: Mutex<TcpStream>,
     /// The address that it connected to.
@@ -95,6 +98,11 @@ impl AsyncWrite for Wire {
         cx: &mut Context<'_>,
         pieces: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        if pieces.iter().map(|piece| piece.len()).sum::<usize>() <= WORTH_JOINING {
+            let mut joined = [0; WORTH_JOINING];
+            let length = io::Write::write_vectored(&mut &mut joined[..], pieces)?;
+            return self.poll_write(cx, &joined[..length]);
+        }
         let write = Pin::new(&mut *self.caller.socket.lock()).poll_write_vectored(cx, pieces);
         self.watch(cx, write)
     }

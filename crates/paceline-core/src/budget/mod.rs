@@ -81,8 +81,8 @@ impl<'a> Budget<'a> {
         let lease = Lease::at(now);
         if ask.tracked {
             self.shared.head_mut().leases.take(lease);
-            if !self.told().advice().quotas.is_empty() {
-                stamp.spent = self.told_mut().advice_mut().quotas.on_send(at, ask.cost);
+            if !self.told().quotas().is_empty() {
+                stamp.spent = self.told_mut().quotas_mut().on_send(at, ask.cost);
             }
         }
         for head in self.records().map(Record::head_mut) {
@@ -114,11 +114,12 @@ impl<'a> Budget<'a> {
     pub fn settle(&mut self, now: Moment, limits: &Limits, report: &Report) {
         let (latest, in_flight) = (self.told().head().sent, self.shared.head().leases.in_flight(now));
         let heard = stamp::Heard { report, latest, is_alone: in_flight <= 1 };
+        let has_quotas = !(self.told().quotas().is_empty() && report.reading.quotas.is_empty());
+        let quota_spent = has_quotas && self.told_mut().quotas_mut().on_reply(now, heard, limits);
         let advice = self.told_mut().advice_mut();
         if report.reading.verdict == Verdict::Throttled {
             advice.refused = advice.refused.wrapping_add(1);
         }
-        let quota_spent = advice.quotas.on_reply(now, heard, limits);
         if let Some(wait) = advice.learner.on_reply(heard, limits, quota_spent) {
             advice.server_hold = advice.server_hold.max(now + wait.min(limits.max_hold));
         }
@@ -173,7 +174,7 @@ impl<'a> Budget<'a> {
             let advice = record.advice_mut();
             advice.server_hold = advice.server_hold.min(now);
             advice.manual_hold = advice.manual_hold.min(now);
-            advice.quotas = bytemuck::Zeroable::zeroed();
+            *record.quotas_mut() = bytemuck::Zeroable::zeroed();
         }
     }
 
@@ -214,7 +215,7 @@ impl<'a> Budget<'a> {
 
     fn obstacles(&self, now: Moment, ask: &Ask<'_>) -> Obstacles {
         let (head, told, limits) = (self.shared.head(), self.told(), ask.limits);
-        let mut room = told.advice().quotas.room(now, ask.cost);
+        let mut room = told.quotas().room(now, ask.cost);
         told.advice().learner.narrow(&mut room, now, told.head(), limits);
         let hold = self.hold_end(&room);
         let most_in_flight = told.advice().learner.concurrency(limits);

@@ -56,7 +56,6 @@ pub(super) struct Advice {
     pub stated_window: u64,
     pub lateness: Lateness,
     pub learner: Learner,
-    pub quotas: Quotas,
 }
 
 /// The state of one budget. All zeroes is a budget that has never been used, and no bit pattern can cause
@@ -67,13 +66,16 @@ pub struct Record {
     changed: u64,
     head: Head,
     advice: Advice,
+    /// A part of its own, since it is large and many servers report none.
+    quotas: Quotas,
     windows: [Window; WINDOWS],
     histories: [History; WINDOWS],
 }
 
 const HEAD: usize = 0;
 const ADVICE: usize = 1;
-const FIRST_WINDOW: usize = 2;
+const QUOTAS: usize = 2;
+const FIRST_WINDOW: usize = 3;
 const FIRST_HISTORY: usize = FIRST_WINDOW + WINDOWS;
 
 impl Default for Record {
@@ -94,6 +96,7 @@ impl Record {
         let (start, size) = match index {
             HEAD => (offset_of!(Self, head), size_of::<Head>()),
             ADVICE => (offset_of!(Self, advice), size_of::<Advice>()),
+            QUOTAS => (offset_of!(Self, quotas), size_of::<Quotas>()),
             FIRST_WINDOW..FIRST_HISTORY => (
                 offset_of!(Self, windows) + (index - FIRST_WINDOW) * size_of::<Window>(),
                 size_of::<Window>(),
@@ -126,7 +129,7 @@ impl Record {
         let Self { head, advice, .. } = self;
         let spaced = head.last.next(advice.stated_window as f64 / advice.stated_amount.min(1.0));
         let windows = self.windows().map(|(window, _)| window.empty_at());
-        [advice.server_hold, advice.manual_hold, advice.quotas.needed_until(), head.leases.lapse_at()]
+        [advice.server_hold, advice.manual_hold, self.quotas.needed_until(), head.leases.lapse_at()]
             .into_iter()
             .chain([spaced, head.bucket.full_at()])
             .chain(windows)
@@ -152,7 +155,7 @@ impl Record {
         head.bucket.each_moment(&change);
         head.line.each_moment(&change);
         head.leases = Leases::zeroed();
-        advice.quotas.each_moment(&change);
+        self.quotas.each_moment(&change);
         for (window, history) in self.windows.iter_mut().zip(&mut self.histories) {
             window.each_moment(history, &change);
         }
@@ -163,7 +166,7 @@ impl Record {
     /// is kept, with every hold and the fuller of each window. Sends that only the other knew of are lost:
     /// adding them up would count the shared ones again for each process that remembers them.
     pub fn absorb(&mut self, other: &Self, now: Moment) {
-        let informed = |it: &Self| (it.head.sent, it.has_learned(), it.advice.quotas.needed_until());
+        let informed = |it: &Self| (it.head.sent, it.has_learned(), it.quotas.needed_until());
         let mut other = *other;
         if informed(&other) > informed(self) {
             std::mem::swap(self, &mut other);
@@ -222,6 +225,15 @@ impl Record {
     pub(super) fn advice_mut(&mut self) -> &mut Advice {
         self.changed |= 1 << ADVICE;
         &mut self.advice
+    }
+
+    pub(super) fn quotas(&self) -> &Quotas {
+        &self.quotas
+    }
+
+    pub(super) fn quotas_mut(&mut self) -> &mut Quotas {
+        self.changed |= 1 << QUOTAS;
+        &mut self.quotas
     }
 
     fn window_count(&self) -> usize {

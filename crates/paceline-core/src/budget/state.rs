@@ -54,7 +54,7 @@ impl Budget<'_> {
         let (head, advice) = (self.shared.head(), self.shared.advice());
         let last_stated = Limits::last_stated(advice.stated_amount, advice.stated_window, head.bucket.size);
         let limits = limits.unwrap_or(&last_stated);
-        let (hold_end, cause) = self.hold_end(&self.told().advice().quotas.room(now, &super::Cost::ONE));
+        let (hold_end, cause) = self.hold_end(&self.told().quotas().room(now, &super::Cost::ONE));
         let interval = self.interval(limits);
         let tokens = match limits.spacing {
             Some(spacing) if spacing.burst > 1 => head.bucket.seen_by(&spacing, hold_end).tokens(now),

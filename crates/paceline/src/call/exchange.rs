@@ -66,16 +66,16 @@ impl Call<'_> {
         let timeout = self.request.timeout.or(settings.timeout);
         let mut watchdog = Watchdog::new(flight, timeout, self.deadline, outgoing.body().progress.clone());
         let head = match (connection.take(), &self.request.sender) {
-            (Some(mut connection), _) => match watchdog.watch(connection.send(outgoing)).await {
-                Ok(response) => Ok(response.map(|body| connection.carry(body, &route.origin.pool))),
-                Err(error) => {
-                    // Other streams would only wait on a connection that has gone dead.
-                    if error.fault == crate::Fault::Timeout {
-                        connection.spoil();
-                    }
-                    Err(error)
+            (Some(mut connection), _) => {
+                watchdog.swap_timer(&mut connection);
+                let head = watchdog.watch(connection.send(outgoing)).await;
+                watchdog.swap_timer(&mut connection);
+                // Other streams would only wait on a connection that has gone dead.
+                if head.as_ref().is_err_and(|error| error.fault == crate::Fault::Timeout) {
+                    connection.spoil();
                 }
-            },
+                head.map(|response| response.map(|body| connection.carry(body, &route.origin.pool)))
+            }
             (None, Some(sender)) => {
                 watchdog.watch(sender.send(outgoing)).await.map(|response| response.map(Incoming::Boxed))
             }

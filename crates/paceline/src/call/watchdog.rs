@@ -10,6 +10,7 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use crate::body::Progress;
 use crate::lane::{Flight, after};
+use crate::net::Connection;
 use crate::{Fault, SendError};
 
 pub(super) struct Watchdog {
@@ -31,6 +32,13 @@ impl Watchdog {
         upload: Option<Progress>,
     ) -> Self {
         Self { silent_since: Some(flight.started), flight, timeout, deadline, upload, timer: None }
+    }
+
+    /// Borrows `connection`'s timer, or gives it back. One that is still running spares setting another.
+    pub(super) fn swap_timer(&mut self, connection: &mut Connection) {
+        if let Connection::Http1(connection) = connection {
+            std::mem::swap(&mut self.timer, &mut connection.timer);
+        }
     }
 
     /// Notes that the server has sent something at `now`. A body that never pauses meets the deadline here.
@@ -63,6 +71,7 @@ impl Watchdog {
             let silence_ends = self.timeout.map(|timeout| after(since, timeout));
             let next =
                 [silence_ends, self.deadline].into_iter().flatten().fold(self.flight.renew_at, Instant::min);
+            self.timer.take_if(|timer| timer.deadline() > next);
             ready!(self.timer.get_or_insert_with(|| Box::pin(sleep_until(next))).as_mut().poll(cx));
             self.timer = None;
             if let Err(alarm) = self.check(Instant::now()) {

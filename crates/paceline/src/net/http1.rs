@@ -13,7 +13,7 @@ use http_body::{Body, Frame};
 use hyper::client::conn::http1::{Builder, Connection, SendRequest};
 use hyper_util::rt::TokioIo;
 use tokio::task::coop;
-use tokio::time::Instant;
+use tokio::time::{Instant, Sleep};
 
 use super::connect::ForwardProxy;
 use super::relay::Relay;
@@ -32,6 +32,8 @@ pub(crate) struct Http1 {
     upload: Option<Progress>,
     /// The server said yes before it had the whole request. The response is not over until it has.
     pub(super) owes_upload: bool,
+    /// Passed from each request's watchdog to the next.
+    pub(crate) timer: Option<Pin<Box<Sleep>>>,
     pub(super) proxy: Option<ForwardProxy>,
     pub(super) runtime: tokio::runtime::Id,
     pub(super) idle_since: Instant,
@@ -69,6 +71,7 @@ impl Http1 {
             outflow,
             upload: None,
             owes_upload: false,
+            timer: None,
             proxy,
             runtime: tokio::runtime::Handle::current().id(),
             idle_since: Instant::now(),

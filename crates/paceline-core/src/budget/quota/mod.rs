@@ -60,7 +60,7 @@ impl Quotas {
     /// Takes in the allowances of a reply. Returns whether one of them accounts for a refusal.
     pub(super) fn on_reply(&mut self, now: Moment, heard: Heard<'_>, limits: &Limits) -> bool {
         let reading = &heard.report.reading;
-        if (self.is_empty() && reading.quotas.is_empty()) || heard.later_sends().is_none() {
+        if heard.later_sends().is_none() {
             return false;
         }
         let mut mentioned = 0;
