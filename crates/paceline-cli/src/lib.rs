@@ -56,6 +56,7 @@ enum Command {
 
 impl Command {
     fn run(self) -> anyhow::Result<Exit> {
+        signals::survive_file_size_limit()?;
         match self {
             Self::Demo(args) => demo::run(args),
             Self::Get(args) => get::run(args),

@@ -12,6 +12,7 @@ use paceline::{Body, Client, ClientBuilder, ErrorKind, HeaderMap, Method, Reques
 
 use crate::exit::{self, Exit};
 use crate::flags::SettingFlags;
+use crate::signals::drop_on_signal;
 use output::Output;
 
 /// Send one request, paced and retried, and print the response
@@ -53,7 +54,10 @@ pub(crate) fn run(args: Args) -> anyhow::Result<Exit> {
     // Opened first, so that no request is spent on an answer that cannot be kept.
     let output = Output::open(args.output.as_deref())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(fetch.write_to(output));
+    let outcome = match output {
+        Output::File { .. } => runtime.block_on(drop_on_signal(fetch.write_to(output)))?,
+        Output::Direct(_) => runtime.block_on(fetch.write_to(output)),
+    };
     // A name lookup that has timed out cannot be cancelled, and is not worth waiting for.
     runtime.shutdown_background();
     let Err(error) = outcome else { return Ok(Exit::Done) };

@@ -161,3 +161,22 @@ fn a_failure_is_still_a_failure_when_nobody_reads_the_output() {
         assert_eq!(command.status().unwrap().code(), Some(status));
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn a_signal_leaves_no_partial_file_and_still_ends_a_shells_loop() {
+    use std::os::unix::process::ExitStatusExt;
+
+    for signal in [2, 15] {
+        let (home, server) = (Home::new(), Server::builder().always(Answer::stall()).start());
+        home.write("out.txt", "earlier");
+        let mut child = home.command(&["get", &server.url("/"), "-o", "out.txt"]).spawn().unwrap();
+        server.wait_for(1);
+        assert_eq!(files(&home).len(), 2);
+        let kill = format!("kill -{signal} {}", child.id());
+        assert!(std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        assert_eq!(child.wait().unwrap().signal(), Some(signal));
+        assert_eq!(files(&home), ["out.txt"]);
+        assert_eq!(std::fs::read_to_string(home.path("out.txt")).unwrap(), "earlier");
+    }
+}

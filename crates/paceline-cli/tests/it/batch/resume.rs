@@ -172,7 +172,7 @@ mod unix {
         let batch = job.command(&["--share", "client", "--concurrency", "1"]);
         let mut limited = Command::new("/bin/sh");
         limited
-            .args(["-c", "trap '' XFSZ; ulimit -f 40; exec \"$@\"", "sh"])
+            .args(["-c", "ulimit -f 40; exec \"$@\"", "sh"])
             .arg(batch.get_program())
             .args(batch.get_args());
         limited
