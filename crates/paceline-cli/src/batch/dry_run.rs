@@ -23,7 +23,12 @@ const LONGEST_BODY: usize = 400;
 pub(super) fn show(out: &mut impl Write, plan: &mut Plan, survey: &Survey, client: &Client) -> Result<()> {
     let backlog = Backlog::new(plan, |index| survey.is_done(index));
     let mut row = Row::default();
-    for index in (0..plan.len()).filter(|&index| !survey.is_done(index)).take(SHOWN) {
+    let mut shown: Vec<usize> = (0..plan.len()).filter(|&index| !survey.is_done(index)).take(SHOWN).collect();
+    let last = shown.last().copied();
+    // These are what the user can mend before the run.
+    let invalid = backlog.invalid.iter().map(|&index| index as usize);
+    shown.extend(invalid.filter(|&index| Some(index) > last).take(SHOWN));
+    for index in shown {
         for line in describe(plan, index, &mut row)? {
             writeln!(out, "{}", one_line(&line))?;
         }

@@ -5,6 +5,7 @@
 //! ```
 
 mod backlog;
+mod cautions;
 mod dry_run;
 pub mod fuzzing;
 mod input;
@@ -42,6 +43,8 @@ use crate::flags::SettingFlags;
 use crate::logging;
 use crate::signals::catch_interrupts;
 
+const MAX_BACKOFF: &str = "1h";
+
 /// Make a request for each row of a file, and write a result for each. Run it again to resume
 #[derive(clap::Args)]
 #[command(after_help = "Example:
@@ -49,6 +52,9 @@ use crate::signals::catch_interrupts;
       --select weight=/properties/weight --rate 5/s --output weights.csv
 
 Exit status: 0 every row is ok or absent; 1 some failed; 2 bad usage or input; 3 rows are left to do; 130 interrupted")]
+#[command(mut_arg("max_backoff", |flag| {
+    flag.help(format!("Longest backoff, hold or outage to sit out; past it, a host is given up [default: {MAX_BACKOFF}]"))
+}))]
 pub(crate) struct Args {
     /// A list, CSV, TSV, XLSX or JSON lines file, or - for standard input
     input: PathBuf,
@@ -102,7 +108,7 @@ pub(crate) fn run_with(args: &Args, config: Config) -> Result<Exit> {
         match files {
             Some(files) if !args.dry_run => carry_out(args, plan, client, &files, sheet).await,
             files => {
-                let survey = Survey::take(files.as_ref(), &plan, args.retry)?;
+                let survey = Survey::preview(files.as_ref(), &plan, args.retry)?;
                 dry_run::show(&mut io::stdout().lock(), &mut plan, &survey, &client).map(|()| Exit::Done)
             }
         }
@@ -114,7 +120,7 @@ pub(crate) fn run_with(args: &Args, config: Config) -> Result<Exit> {
 
 fn client(config: Config) -> Result<Client> {
     let mut defaults = Options::default();
-    defaults.set("max_backoff", "1h")?;
+    defaults.set("max_backoff", MAX_BACKOFF)?;
     Ok(ClientBuilder::from_config(config.with_defaults(defaults)).persistent(true).build()?)
 }
 
@@ -190,12 +196,16 @@ async fn carry_out(
 
     let mut note = None;
     if let (Some(sheet), None) = (sheet, &record.fault) {
-        let content = if args.save_dir.is_some() { "file" } else { "body" };
-        match sheet.export(files, &mut journal.lock(), &mut plan, &results, content) {
+        match sheet.export(files, &mut journal.lock(), &mut plan, &results, args.save_dir.is_some()) {
             Ok(told) => note = told,
             Err(error) => record.fault = Some(error),
         }
     }
+    let cautions = [
+        cautions::no_second_page(&args.pages, &plan, &results)?,
+        cautions::missing_files(args.save_dir.as_deref(), files, &plan, &results)?,
+        note,
+    ];
     let mut summary = Summary::new(&plan, &results, done_before, record, interrupted.load(Relaxed))?;
     if let Some(Err(error)) = args.report.as_deref().map(|path| report::write(path, &summary, &args.input)) {
         summary.record.fault.get_or_insert(error);
@@ -204,7 +214,12 @@ async fn carry_out(
         exit::after(fault, Exit::Unfinished);
     }
     let unasked = if logging::is_quiet() { 2 } else { 0 };
-    summary.lines(files).iter().skip(unasked).chain(&note).for_each(|line| logging::line(line));
+    summary
+        .lines(files)
+        .iter()
+        .skip(unasked)
+        .chain(cautions.iter().flatten())
+        .for_each(|line| logging::line(line));
     Ok(summary.exit())
 }
 

@@ -13,7 +13,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use encoding_rs::{Encoding, UTF_8};
 
 use self::csv::Dialect;
@@ -21,6 +21,7 @@ pub(crate) use self::header::{find_column, fold};
 use self::lines::Lines;
 pub(crate) use self::row::{Cell, Kind, Row};
 pub(crate) use self::table::{Shape, Table};
+pub(crate) use self::xlsx::UNCALCULATED;
 
 const MAX_ROWS: usize = 100_000_000;
 const MAX_ROW_BYTES: usize = 16 << 20;
@@ -156,6 +157,11 @@ fn read_text(
     match (format, dialect) {
         (Format::Jsonl, _) => jsonl::read(lines),
         (Format::List, _) => list::read(lines, wanted),
+        (_, Some(dialect)) if !has_header && wanted.len() == 1 && wanted != ["url"] => {
+            csv::read(lines, &dialect, wanted).map_err(|error| {
+                anyhow!("{error:#}. If it has no header and one value a line, add --input-format list")
+            })
+        }
         (_, Some(dialect)) => csv::read(lines, &dialect, wanted),
         (_, None) => bail!("line {number} starts no header: is a quote left open?"),
     }

@@ -11,7 +11,12 @@ use super::{HEAD_ROWS, Kind, MAX_COLUMNS, MAX_ROW_BYTES, Row, Table};
 
 /// Everything but the sheets themselves is unpacked into memory.
 const MAX_PART_BYTES: u64 = 512 << 20;
-const UNREADABLE: &str = "it is not an .xlsx workbook that can be read";
+const UNREADABLE: &str = "it is not an .xlsx workbook that can be read (save it as .xlsx or CSV)";
+/// Stands for a formula with no saved result, as programs that do not calculate write them.
+pub(crate) const UNCALCULATED: &str = "#UNCALCULATED";
+
+/// A row and a column, from 0.
+type Position = (u32, u32);
 
 /// Reads the sheet called `sheet`, or else the first visible one that has the wanted columns.
 pub(super) fn read(mut source: impl Read + Seek, sheet: Option<&str>, wanted: &[String]) -> Result<Table> {
@@ -19,11 +24,7 @@ pub(super) fn read(mut source: impl Read + Seek, sheet: Option<&str>, wanted: &[
     let mut book = Xlsx::new(source).context(UNREADABLE)?;
     let mut best: Option<(String, Vec<Row>, Fit)> = None;
     for name in candidates(&book, sheet)? {
-        let mut head = Vec::new();
-        each_row(&mut book, &name, |row| {
-            head.push(row.clone());
-            Ok(head.len() < HEAD_ROWS)
-        })?;
+        let head = first_rows(&mut book, &name, &[])?;
         let Some(fit) = Fit::best(&head, wanted) else { continue };
         if best.is_none() || fit.holds_all(wanted) {
             best = Some((name, head, fit));
@@ -32,11 +33,17 @@ pub(super) fn read(mut source: impl Read + Seek, sheet: Option<&str>, wanted: &[
             break;
         }
     }
-    let (name, head, fit) = best.context("it has no rows")?;
+    let (name, mut head, mut fit) = best.context("it has no rows")?;
+    let uncalculated = uncalculated(&mut book, &name)?;
+    if !uncalculated.is_empty() {
+        // Rows that seemed blank may now come before the header.
+        head = first_rows(&mut book, &name, &uncalculated)?;
+        fit = Fit::best(&head, wanted).unwrap_or(fit);
+    }
     fit.check(&head, wanted).with_context(|| format!("in the sheet {name:?}"))?;
 
     let (mut table, mut seen) = (TableBuilder::new()?, 0);
-    each_row(&mut book, &name, |row| {
+    each_row(&mut book, &name, &uncalculated, |row| {
         seen += 1;
         if seen > fit.place() + 1 {
             table.push(row)?;
@@ -75,10 +82,36 @@ fn candidates<R: Read + Seek>(book: &Xlsx<R>, asked: Option<&str>) -> Result<Vec
     }
 }
 
+/// The formulas with no saved result, in order. Reading values alone, they would pass for empty cells.
+fn uncalculated<R: Read + Seek>(book: &mut Xlsx<R>, sheet: &str) -> Result<Vec<Position>> {
+    let (mut cells, mut found) = (book.worksheet_cells_reader(sheet).context(UNREADABLE)?, Vec::new());
+    while let Some(cell) = cells.next_cell_with_formula_metadata().context(UNREADABLE)? {
+        if cell.formula.is_some() && matches!(cell.value, DataRef::Empty) {
+            found.push(cell.pos);
+        }
+    }
+    found.sort_unstable();
+    Ok(found)
+}
+
+fn first_rows<R: Read + Seek>(
+    book: &mut Xlsx<R>,
+    sheet: &str,
+    uncalculated: &[Position],
+) -> Result<Vec<Row>> {
+    let mut head = Vec::new();
+    each_row(book, sheet, uncalculated, |row| {
+        head.push(row.clone());
+        Ok(head.len() < HEAD_ROWS)
+    })?;
+    Ok(head)
+}
+
 /// Hands `visit` each row that is not blank, for as long as it returns true.
 fn each_row<R: Read + Seek>(
     book: &mut Xlsx<R>,
     sheet: &str,
+    uncalculated: &[Position],
     mut visit: impl FnMut(&Row) -> Result<bool>,
 ) -> Result<()> {
     let mut cells = book.worksheet_cells_reader(sheet).context(UNREADABLE)?;
@@ -91,7 +124,8 @@ fn each_row<R: Read + Seek>(
             }
             row.clear();
         }
-        if matches!(cell.get_value(), DataRef::Empty) {
+        let is_empty = matches!(cell.get_value(), DataRef::Empty);
+        if is_empty && uncalculated.binary_search(&cell.get_position()).is_err() {
             continue;
         }
         ensure!(
@@ -120,7 +154,8 @@ fn push_value(row: &mut Row, value: &DataRef, format: &str) {
         DataRef::Bool(truth) => row.push(Kind::Json, if *truth { "true" } else { "false" }),
         DataRef::DateTime(moment) => row.push(Kind::Text, &iso_8601(moment)),
         DataRef::Error(error) => row.push(Kind::Error, &error.to_string()),
-        DataRef::Empty => row.push(Kind::Text, ""),
+        // Any other empty cell has been passed over.
+        DataRef::Empty => row.push(Kind::Error, UNCALCULATED),
     }
 }
 

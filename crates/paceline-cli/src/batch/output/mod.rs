@@ -18,6 +18,8 @@ use super::results::{self, Answer, Files, Journal, Results};
 
 /// The outcome of a row that is left to do.
 const PENDING: &str = "pending";
+/// Characters of a server's explanation that go in the `error` column.
+const LONGEST_EXPLANATION: usize = 300;
 
 /// Takes a table a row at a time, the header first.
 trait Sheet {
@@ -50,19 +52,19 @@ impl Spreadsheet {
     /// Fails, before anything is sent, if the sheet could not be written at the end.
     pub(crate) fn check(self, files: &Files, journal: &Journal, plan: &Plan) -> Result<()> {
         if self == Self::Xlsx {
-            xlsx::check_size(plan.len() + 1, header(plan, "body").width())?;
+            xlsx::check_size(plan.len() + 1, header(plan, false).width())?;
         }
         check_is_ours(files, journal)
     }
 
-    /// Writes every row, in the input's order. `content` names the column that stands in for `--select`.
+    /// Writes every row, in the input's order. With `saves`, a row shows its file and not its body.
     pub(crate) fn export(
         self,
         files: &Files,
         journal: &mut Journal,
         plan: &mut Plan,
         results: &Results,
-        content: &str,
+        saves: bool,
     ) -> Result<Option<String>> {
         check_is_ours(files, journal)?;
         results::replace(&files.output, &files.draft, |draft| {
@@ -71,11 +73,11 @@ impl Spreadsheet {
                 Self::Tsv => Box::new(csv::Csv::create(draft, b'\t', plan.table.from_spreadsheet)?),
                 Self::Xlsx => Box::new(xlsx::Xlsx::create(draft)?),
             };
-            sheet.write(&header(plan, content))?;
+            sheet.write(&header(plan, saves))?;
             let (mut reader, mut input, mut row) = (results.reader()?, Row::default(), Row::default());
             for index in 0..plan.len() {
                 plan.table.read(index, &mut input)?;
-                fill(&mut row, plan, &input, reader.line(index)?)?;
+                fill(&mut row, plan, &input, reader.line(index)?, saves)?;
                 sheet.write(&row)?;
             }
             let note = sheet.finish()?;
@@ -105,12 +107,12 @@ fn fingerprint(path: &Path) -> io::Result<u64> {
     Ok(hasher.digest())
 }
 
-fn header(plan: &Plan, content: &str) -> Row {
+fn header(plan: &Plan, saves: bool) -> Row {
     let mut row = Row::default();
     plan.table.columns.iter().for_each(|name| row.push(Kind::Text, name));
     let mut taken: Vec<String> = plan.table.columns.iter().map(|name| fold(name)).collect();
     let fields = plan.selects.iter().map(|select| select.name.as_str());
-    let fields = fields.chain(plan.selects.is_empty().then_some(content));
+    let fields = fields.chain(plan.selects.is_empty().then_some(if saves { "file" } else { "body" }));
     for name in ["outcome", "status"].into_iter().chain(fields).chain(["error"]) {
         let mut name = name.to_owned();
         while taken.contains(&fold(&name)) {
@@ -122,7 +124,7 @@ fn header(plan: &Plan, content: &str) -> Row {
     row
 }
 
-fn fill(row: &mut Row, plan: &Plan, input: &Row, line: Option<&[u8]>) -> Result<()> {
+fn fill(row: &mut Row, plan: &Plan, input: &Row, line: Option<&[u8]>, saves: bool) -> Result<()> {
     row.clear();
     for column in 0..plan.table.columns.len() {
         let (kind, text) = plan.recipe.shown_cell(input, column);
@@ -132,8 +134,11 @@ fn fill(row: &mut Row, plan: &Plan, input: &Row, line: Option<&[u8]>) -> Result<
     row.push(Kind::Text, answer.as_ref().map_or(PENDING, |answer| answer.outcome.name()));
     let answer = answer.unwrap_or_default();
     row.push(Kind::Json, &answer.status.map(|status| status.to_string()).unwrap_or_default());
-    if plan.selects.is_empty() {
-        row.push(Kind::Untyped, &content(&answer));
+    let shows_body = plan.selects.is_empty() && !saves;
+    if saves {
+        row.push(Kind::Text, answer.file.as_deref().unwrap_or_default());
+    } else if shows_body {
+        row.push(Kind::Untyped, &body(&answer));
     } else {
         let selected = line.and_then(results::selected).and_then(Members::of);
         for select in &plan.selects {
@@ -147,13 +152,28 @@ fn fill(row: &mut Row, plan: &Plan, input: &Row, line: Option<&[u8]>) -> Result<
             }
         }
     }
-    row.push(Kind::Text, answer.error.as_deref().unwrap_or_default());
+    row.push(Kind::Text, &error(&answer, shows_body));
     Ok(())
 }
 
-fn content(answer: &Answer) -> Cow<'_, str> {
+/// Where no column shows the body, a failure also says what the server had to say.
+fn error(answer: &Answer, shows_body: bool) -> Cow<'_, str> {
+    let Some(error) = &answer.error else {
+        return if answer.truncated { "it has more pages than --max-pages" } else { "" }.into();
+    };
+    let is_refusal = answer.status.is_some_and(|status| status >= 400);
+    let Some(body) =
+        answer.body.as_deref().filter(|body| is_refusal && !shows_body && !body.trim().is_empty())
+    else {
+        return error.into();
+    };
+    let mut words = body.split_whitespace().flat_map(|word| " ".chars().chain(word.chars()));
+    let start: String = words.by_ref().take(LONGEST_EXPLANATION).collect();
+    format!("{error}:{start}{}", if words.next().is_some() { "…" } else { "" }).into()
+}
+
+fn body(answer: &Answer) -> Cow<'_, str> {
     match answer {
-        Answer { file: Some(file), .. } => file.into(),
         Answer { body: Some(first), later_pages: Some(later), .. } if !later.is_empty() => {
             format!("{first}\n{}", later.join("\n")).into()
         }

@@ -183,6 +183,10 @@ fn source(name: &str, env: Environment) -> Result<Source> {
 
 fn write(Cell { kind, text }: Cell, place: Place, after: &str, out: &mut String) -> Result<()> {
     ensure!(!text.trim().is_empty(), "the cell is empty");
+    ensure!(
+        (kind, text) != (Kind::Error, crate::batch::input::UNCALCULATED),
+        "the cell's formula has no saved result: open the workbook in a spreadsheet program and save it"
+    );
     ensure!(kind != Kind::Error, "the cell holds the error {text}");
     match place {
         Place::UrlStart => out.push_str(text.trim()),

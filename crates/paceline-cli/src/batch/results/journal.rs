@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Files;
 use super::line::{Head, VERSION};
-use super::log::{LogReader, LogWriter};
+use super::log::{End, LogReader, LogWriter};
 
 #[derive(Default, Serialize, Deserialize)]
 struct Note {
@@ -26,6 +26,41 @@ struct Note {
     /// The hash of a spreadsheet that we wrote, and may therefore replace.
     #[serde(skip_serializing_if = "Option::is_none")]
     sheet: Option<u64>,
+}
+
+/// What a journal holds.
+#[derive(Default)]
+struct Notes {
+    sheets: Vec<u64>,
+    sheets_end: u64,
+    /// By row, the offset of each request's line.
+    in_flight: BTreeMap<usize, u64>,
+    end: End,
+}
+
+impl Notes {
+    fn read(reader: &mut LogReader) -> Result<Self> {
+        let mut notes = Self::default();
+        notes.end = reader.scan(|offset, line| {
+            let note: Note = serde_json::from_slice(line)?;
+            anyhow::ensure!(note.paceline == VERSION, "another version of Paceline wrote it");
+            if let Some(sheet) = note.sheet {
+                notes.sheets.push(sheet);
+                notes.sheets_end = offset + line.trim_ascii_end().len() as u64 + 1;
+            }
+            notes.in_flight.extend(note.row.map(|row| (row, offset)));
+            note.refused.and_then(|row| notes.in_flight.remove(&row));
+            Ok(())
+        })?;
+        Ok(notes)
+    }
+}
+
+/// By row, the requests that were noted as being sent. It takes no lock and writes nothing.
+pub(super) fn noted_requests(files: &Files) -> Result<BTreeMap<usize, Head>> {
+    let Some(mut reader) = LogReader::open(&files.journal)? else { return Ok(BTreeMap::new()) };
+    let in_flight = Notes::read(&mut reader)?.in_flight;
+    in_flight.into_iter().map(|(row, offset)| Ok((row, Head::parse(reader.line_at(offset)?)?))).collect()
 }
 
 pub(crate) struct Journal {
@@ -42,18 +77,7 @@ impl Journal {
     pub(crate) fn open(files: &Files) -> Result<Self> {
         let (path, lock) = (files.journal.clone(), lock(files)?);
         let mut reader = LogReader::over(lock.try_clone()?, &path);
-        let (mut sheets, mut sheets_end, mut in_flight) = (Vec::new(), 0, BTreeMap::new());
-        let end = reader.scan(|offset, line| {
-            let note: Note = serde_json::from_slice(line)?;
-            anyhow::ensure!(note.paceline == VERSION, "another version of Paceline wrote it");
-            if let Some(sheet) = note.sheet {
-                sheets.push(sheet);
-                sheets_end = offset + line.trim_ascii_end().len() as u64 + 1;
-            }
-            in_flight.extend(note.row.map(|row| (row, offset)));
-            note.refused.and_then(|row| in_flight.remove(&row));
-            Ok(())
-        })?;
+        let Notes { sheets, sheets_end, mut in_flight, end } = Notes::read(&mut reader)?;
         // With no results, the user has deleted them to start afresh.
         if !in_flight.is_empty()
             && let Some(mut results) = LogReader::open(&files.results)?

@@ -1,7 +1,10 @@
 //! Pairs the lines of earlier runs with today's rows. It writes nothing.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 
+use super::journal::noted_requests;
 use super::line::{Head, Outcome};
 use super::log::{End, LogReader};
 use super::{Files, Retry};
@@ -50,6 +53,20 @@ pub(crate) struct Survey {
 impl Survey {
     /// With no `files`, nothing is done yet.
     pub(crate) fn take(files: Option<&Files>, plan: &Plan, retry: Retry) -> Result<Self> {
+        Self::take_with(files, plan, retry, BTreeMap::new())
+    }
+
+    /// What a run would find, once it had added the requests that the last one left in flight.
+    pub(crate) fn preview(files: Option<&Files>, plan: &Plan, retry: Retry) -> Result<Self> {
+        Self::take_with(files, plan, retry, files.map(noted_requests).transpose()?.unwrap_or_default())
+    }
+
+    fn take_with(
+        files: Option<&Files>,
+        plan: &Plan,
+        retry: Retry,
+        mut in_flight: BTreeMap<usize, Head>,
+    ) -> Result<Self> {
         let spots = vec![None; plan.len()];
         let mut survey =
             Self { spots, unclaimed: Vec::new(), is_tidy: true, results_end: None, spare_end: None };
@@ -65,6 +82,7 @@ impl Survey {
         };
         survey.results_end = Some(results.scan(|offset, line| {
             let head = Head::parse(line)?;
+            in_flight.remove(&head.row);
             let index = head.row.wrapping_sub(1);
             match survey.spots.get_mut(index) {
                 Some(spot @ None) if head.key == plan.key(index) && !retry.covers(head.outcome) => {
@@ -77,6 +95,7 @@ impl Survey {
             }
             Ok(())
         })?);
+        in_flight.into_values().for_each(|head| keep(head, 0, Standing::Outdated));
         survey.is_tidy &= survey.results_end.is_some_and(|end| !end.has_blanks);
         if let Some(mut spare) = LogReader::open(&files.spare)? {
             let end =

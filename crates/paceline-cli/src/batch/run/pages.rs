@@ -48,6 +48,14 @@ impl PageFlags {
         self.paginate.is_some()
     }
 
+    /// Where the next page is named, unless that is in a header.
+    pub(crate) fn pointer(&self) -> Option<&Pointer> {
+        match &self.paginate {
+            Some(Next::At(pointer)) => Some(pointer),
+            _ => None,
+        }
+    }
+
     /// Differs whenever these flags could give a row other pages.
     pub(crate) fn identity(&self) -> String {
         let next = match &self.paginate {

@@ -1,6 +1,7 @@
 //! `paceline batch` and `paceline demo`, against real servers.
 
 mod bodies;
+mod explaining;
 mod hosts;
 mod pages;
 mod requests;
