@@ -5,6 +5,7 @@ mod budgets;
 mod completions;
 mod config;
 mod demo;
+mod escaping;
 mod exit;
 mod explain;
 mod flags;

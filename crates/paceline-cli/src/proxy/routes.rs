@@ -7,10 +7,11 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::{Context, anyhow, bail, ensure};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri};
 use paceline::{IntoUrl, Url, redact};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::utf8_percent_encode;
 
 use super::refusal::Refusal;
 use super::{headers, target};
+use crate::escaping::RESERVED;
 
 const EXAMPLE: &str = r#"[default.routes] and then "/name" = "https://api.example.com""#;
 
@@ -113,7 +114,7 @@ impl Route {
             !address.contains("{env."),
             "{{env.NAME}} may stand in the upstream's query or in a header only"
         );
-        let query = expand(query, |value| utf8_percent_encode(value, NON_ALPHANUMERIC).to_string())?;
+        let query = expand(query, |value| utf8_percent_encode(value, RESERVED).to_string())?;
         let url = format!("{address}{query}").into_url().context("the upstream")?;
         ensure!(
             url.username().is_empty() && url.password().is_none(),

@@ -6,8 +6,8 @@ use std::cmp::Reverse;
 use paceline::redact::{MASK, is_credential};
 use percent_encoding::utf8_percent_encode;
 
-use super::template::RESERVED;
 use crate::batch::json::{self, Members};
+use crate::escaping::RESERVED;
 
 /// A shorter value could turn up in a body by chance, and replacing it there would corrupt data.
 const SHORTEST_SECRET: usize = 6;

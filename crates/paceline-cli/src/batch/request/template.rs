@@ -1,13 +1,11 @@
 //! Text with `{column}` and `{env.NAME}` in it, each escaped for the place where it stands.
 
 use anyhow::{Context, Result, bail, ensure};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::utf8_percent_encode;
 
-use crate::batch::input::{Cell, Kind, Row, find_column};
+use crate::batch::input::{Cell, Kind, Row, UNCALCULATED, find_column};
 use crate::batch::json::{self, Quoting};
-
-/// Everything but RFC 3986's unreserved characters.
-pub(super) const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+use crate::escaping::RESERVED;
 
 /// Looks up an environment variable.
 pub(crate) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -184,7 +182,7 @@ fn source(name: &str, env: Environment) -> Result<Source> {
 fn write(Cell { kind, text }: Cell, place: Place, after: &str, out: &mut String) -> Result<()> {
     ensure!(!text.trim().is_empty(), "the cell is empty");
     ensure!(
-        (kind, text) != (Kind::Error, crate::batch::input::UNCALCULATED),
+        (kind, text) != (Kind::Error, UNCALCULATED),
         "the cell's formula has no saved result: open the workbook in a spreadsheet program and save it"
     );
     ensure!(kind != Kind::Error, "the cell holds the error {text}");

@@ -84,15 +84,15 @@ fn routes_take_the_longest_prefix_of_whole_segments() {
         two.url("/graphql?key={env.KEY}"),
     );
     home.write("paceline.toml", routes);
-    let proxy = Proxy::start(home, &[("KEY", "a&b")], &[]);
+    let proxy = Proxy::start(home, &[("KEY", "a&b-c")], &[]);
     for path in ["/a", "/a/bc?q=1", "/a/b", "/a/b/c?q=1"] {
         assert_eq!(proxy.ask(&format!("GET {path}"), &["X-Key: mine", "Connection: x-key"]).status, 200);
     }
     proxy.ask("GET /ab", &[]).refused(404, "no_route");
     assert_eq!(targets(&one), ["/v1/", "/v1/bc?q=1"]);
-    assert_eq!(targets(&two), ["/graphql?key=a%26b", "/graphql/c?q=1&key=a%26b"]);
+    assert_eq!(targets(&two), ["/graphql?key=a%26b-c", "/graphql/c?q=1&key=a%26b-c"]);
     assert_eq!(
-        [&one, &two].map(|server| server.arrivals()[0].header("x-key") == Some("k a&b")),
+        [&one, &two].map(|server| server.arrivals()[0].header("x-key") == Some("k a&b-c")),
         [false, true]
     );
 }
