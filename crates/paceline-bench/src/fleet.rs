@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use paceline::blocking::Limiter;
 use paceline_mock::{Redis, most_in_any};
 
-use crate::measure::{heading, row};
+use crate::measure::{heading, row, show};
 
 const PROCESSES: usize = 8;
 const WARM_UP: Duration = Duration::from_secs(1);
@@ -20,7 +20,14 @@ pub(crate) fn run(rows: &str) {
     if let Ok(rate) = env::var(WORKER) {
         return work(&rate);
     }
-    heading(&["Eight processes", "Use", "Most in any second", "Smallest share", "Scripts a second"]);
+    heading(&[
+        "Eight processes",
+        "Use",
+        "Most in any second",
+        "Smallest share",
+        "Scripts a second",
+        "Redis's CPU for each",
+    ]);
     for (store, rate) in [("machine", 5000), ("Redis", 5000), ("Redis", 500), ("Redis", 50)] {
         let name = format!("{store}, {rate}/s");
         if name.contains(rows) {
@@ -58,12 +65,24 @@ fn measure(name: &str, redis: Option<Redis>, rate: u32) {
     let mut all = times.concat();
     all.sort();
     let percent = |part: usize, whole: f64| format!("{:.1}%", 100.0 * part as f64 / whole);
-    let scripts = redis.map(|redis| (redis.scripts_run() / (WARM_UP + MEASURED).as_secs()).to_string());
+    let load = redis.map(|redis| {
+        let scripts = redis.scripts_run();
+        [(scripts / (WARM_UP + MEASURED).as_secs()).to_string(), show(cpu_so_far(&redis) / scripts as u32)]
+    });
+    let [scripts, cpu] = load.unwrap_or_default();
     row(&[
         name,
         &percent(all.len(), f64::from(rate) * MEASURED.as_secs_f64()),
         &most_in_any(&all, Duration::from_secs(1)).to_string(),
         &percent(times.iter().map(Vec::len).min().unwrap_or(0), all.len() as f64),
-        &scripts.unwrap_or_default(),
+        &scripts,
+        &cpu,
     ]);
+}
+
+fn cpu_so_far(redis: &Redis) -> Duration {
+    let info = redis.command(&["INFO", "cpu"]);
+    let lines = info.lines().filter_map(|line| line.trim().split_once(':'));
+    let own = lines.filter(|(name, _)| ["used_cpu_sys", "used_cpu_user"].contains(name));
+    own.map(|(_, seconds)| Duration::from_secs_f64(seconds.parse().expect("a number"))).sum()
 }

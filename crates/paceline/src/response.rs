@@ -85,8 +85,8 @@ impl Response {
     /// The body as text, in the charset that `Content-Type` names, or else UTF-8. Bytes that are not valid
     /// in it become U+FFFD.
     pub fn text(&self) -> Cow<'_, str> {
-        let content_type =
-            self.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.parse::<mime::Mime>().ok());
+        let with_parameters = self.headers.get(CONTENT_TYPE).filter(|value| value.as_bytes().contains(&b';'));
+        let content_type = with_parameters.and_then(|value| value.to_str().ok()?.parse::<mime::Mime>().ok());
         let named = content_type.and_then(|mime| {
             Encoding::for_label_no_replacement(mime.get_param(mime::CHARSET)?.as_str().as_bytes())
         });

@@ -19,29 +19,32 @@ pub(super) fn names_a_secret(name: &str) -> bool {
 
 /// The `name=value` parts of a URL's query and fragment that are named like credentials.
 pub(crate) fn credential_pairs(url: &str) -> impl Iterator<Item = (&str, &str)> {
-    let query = url.split_once('?').map(|(_, query)| query);
+    let query = cut_at(url, b'?').map(|(_, query)| query);
     let pairs =
-        query.into_iter().flat_map(|query| query.split(['&', '#'])).filter_map(|pair| pair.split_once('='));
+        query.into_iter().flat_map(|query| query.split(['&', '#'])).filter_map(|pair| cut_at(pair, b'='));
     pairs.filter(|(name, value)| !value.is_empty() && is_credential(name))
+}
+
+/// A quicker `split_once`. Each row's URL is cut a dozen times.
+fn cut_at(text: &str, mark: u8) -> Option<(&str, &str)> {
+    memchr::memchr(mark, text.as_bytes()).map(|at| (&text[..at], &text[at + 1..]))
 }
 
 /// What follows the scheme, up to the path: userinfo, host and port.
 pub(super) fn authority(url: &str) -> &str {
-    let rest = url.find(':').and_then(|colon| url[colon..].strip_prefix("://")).unwrap_or(url);
+    let rest = cut_at(url, b':').and_then(|(_, rest)| rest.strip_prefix("//")).unwrap_or(url);
     &rest[..memchr::memchr3(b'/', b'?', b'#', rest.as_bytes()).unwrap_or(rest.len())]
 }
 
 /// Masks userinfo and credentials in the query, leaving the rest as it was typed. Any text may be given.
 pub(crate) fn mask_url(text: &str) -> Cow<'_, str> {
     let mut masked = Cow::Borrowed(text);
-    if memchr::memchr2(b'@', b'?', text.as_bytes()).is_none() {
-        return masked;
-    }
-    if let Some((userinfo, _)) = authority(text).rsplit_once('@').filter(|_| text.contains("://")) {
+    if cut_at(text, b'@').is_some()
+        && let Some((userinfo, _)) = authority(text).rsplit_once('@').filter(|_| text.contains("://"))
+    {
         masked = masked.replacen(&format!("//{userinfo}@"), &format!("//{MASK}@"), 1).into();
     }
-    let Some((path, query)) = masked.split_once('?').filter(|_| credential_pairs(text).next().is_some())
-    else {
+    let Some((path, query)) = credential_pairs(text).next().and_then(|_| cut_at(&masked, b'?')) else {
         return masked;
     };
     let mut shown = format!("{path}?");

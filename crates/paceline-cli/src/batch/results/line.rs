@@ -1,6 +1,5 @@
 //! One line of results. `docs/batch.md` describes the format.
 
-use std::borrow::Cow;
 use std::io;
 
 use anyhow::{Context, Result, ensure};
@@ -192,7 +191,6 @@ pub(crate) fn write(
         selected: Option<Box<RawValue>>,
         #[serde(flatten)]
         answer: &'a Answer,
-        key: Cow<'a, str>,
     }
     let selected = (!plan.selects.is_empty()).then(|| match &answer.body {
         Some(body) if answer.outcome == Outcome::Ok => {
@@ -200,7 +198,6 @@ pub(crate) fn write(
         }
         _ => "{}".to_owned(),
     });
-    let key = plan.key(index).to_hex();
     let line = Line {
         paceline: VERSION,
         row: index + 1,
@@ -208,13 +205,14 @@ pub(crate) fn write(
         url: plan.recipe.shown_url(row),
         selected: selected.and_then(|object| RawValue::from_string(object).ok()),
         answer,
-        key: String::from_utf8_lossy(&key),
     };
     let start = out.len();
     serde_json::to_writer(&mut *out, &line).inspect_err(|_| out.truncate(start))?;
-    // The body goes in before the closing brace, by a faster escaper than serde's: it is most of the work.
+    // These go in before the closing brace. The key needs no escaper, and the body a faster one than serde's.
     out.pop();
-    out.extend(b",\"body\":");
+    out.extend(b",\"key\":\"");
+    out.extend(plan.key(index).to_hex());
+    out.extend(b"\",\"body\":");
     match &answer.body {
         Some(body) => json_escape_simd::escape_into(body, out),
         None => out.extend(b"null"),
