@@ -178,6 +178,23 @@ def test_workers_given_a_client_keep_its_settings_and_its_budget(server, run_pyt
     assert {arrival.headers["A"] for arrival in server.arrivals} == {"1"}
 
 
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_workers_that_each_make_a_client_share_the_rate_with_no_set_up(server, run_python, method):
+    source = """
+        import multiprocessing, sys, paceline
+
+        def fetch(url):
+            return paceline.Client(rate="7/s").get_text(url)
+
+        if __name__ == "__main__":
+            with multiprocessing.get_context(sys.argv[2]).Pool(8) as pool:
+                print(set(pool.map(fetch, [sys.argv[1]] * 16, 1)), paceline.Limiter(sys.argv[1]).state().sent)
+    """
+    started = time.monotonic()
+    assert run_python(source, server.url, method) == "{'fine'} 16"
+    server.assert_paced(started, 7)
+
+
 def _lenient(response):
     return "ok"
 

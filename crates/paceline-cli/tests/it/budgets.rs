@@ -87,3 +87,12 @@ fn redis_over_tls_needs_a_trusted_certificate() {
     home.run(&hold).failed(1, "certificate");
     home.run_with(&[("SSL_CERT_FILE", roots.to_str().unwrap())], &hold).succeeded();
 }
+
+#[test]
+fn a_redis_that_is_blocked_for_three_seconds_costs_one_warning_at_most() {
+    let (home, redis, server) = (Home::new(), Redis::start(), Server::start());
+    redis.command(&["CLIENT", "PAUSE", "3000"]);
+    let ran = home.run(&["get", &server.url("/"), "--share", &redis.url()]);
+    assert!(ran.status == Some(0) && ran.stderr.matches("WARN").count() <= 1, "{ran:?}");
+    assert_eq!(server.count(), 1);
+}

@@ -118,3 +118,19 @@ fn a_preset_is_shown_whole_and_a_misspelt_one_is_suggested() {
     assert!(home.run(&["services", "PubChem"]).succeeded().contains("rate = \"5/s\""));
     home.run(&["services", "pubchm"]).failed(2, "'pubchem'");
 }
+
+#[test]
+fn a_date_is_read_alike_in_every_form_and_time_zone() {
+    let home = Home::new();
+    for date in
+        ["Fri, 05 Jun 2026 08:00:02 GMT", "Friday, 05-Jun-26 08:00:02 GMT", "Fri Jun  5 08:00:02 2026"]
+    {
+        home.write("saved", format!("HTTP/1.1 429\nRetry-After: {date}\n"));
+        // The second of each pair needs no time zone database.
+        for zone in ["Asia/Tokyo", "JST-9", "America/Los_Angeles", "PST8"] {
+            let args = ["explain", "saved", "--json", "--now", "2026-06-05T08:00:00Z"];
+            let report: Value = home.run_with(&[("TZ", zone)], &args).succeeded().parse().unwrap();
+            assert_eq!(report["wait_s"], 2.0, "{date} in {zone}");
+        }
+    }
+}

@@ -194,3 +194,19 @@ fn a_slow_client_beside_a_fast_one_neither_starves_nor_holds_it_back() {
     }
     assert!(sent[0] > 2000 && sent[1] >= 8, "{sent:?}");
 }
+
+#[test]
+fn a_place_in_flight_that_is_never_given_back_is_free_in_three_to_four_seconds() {
+    let mut limits = Limits::new(Pace::Off, 1).unwrap();
+    limits.concurrency = 1;
+    let cost = Cost::ONE;
+    let tracked = Ask { tracked: true, turn: None, ..ask(&limits, &cost, Turn::default()) };
+    for phase in [0, 500, 999] {
+        let mut record = Record::default();
+        let mut goes = |millis: u64| {
+            let now = START + Duration::from_millis(phase + millis);
+            matches!(Budget::new(&mut record, None).admit(now, &tracked).unwrap(), Admission::Go(_))
+        };
+        assert_eq!([goes(0), goes(3000), goes(4000)], [true, false, true], "{phase}");
+    }
+}

@@ -1,9 +1,12 @@
 //! A wait that a server names binds everyone.
 
 use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use paceline::ErrorKind;
+use paceline::settings::Options;
+use tokio::time::sleep;
 
 use crate::pretend::{Pretend, Say, URL, finish, get_all, secs, start};
 
@@ -19,7 +22,7 @@ async fn a_named_wait_is_sat_out_in_every_form() {
         ("Tue Mar  3 12:00:40 2026", 2.0),
     ] {
         let server = Pretend::script([Say::wait(value).header("date", date)]);
-        let response = server.client("off").get(URL).send().await.unwrap();
+        let response = server.builder().build().unwrap().get(URL).send().await.unwrap();
         assert_eq!(response.attempts(), 2);
         assert!((seconds..seconds + 0.21).contains(&server.last()), "{value}: {}", server.last());
     }
@@ -125,4 +128,43 @@ async fn clients_that_share_nothing_return_spread_out_and_never_early() {
     finish((0..30).map(|_| tokio::spawn(server.client("off").get(URL).send()))).await;
     let returns: BTreeSet<_> = server.times()[30..].iter().copied().collect();
     assert!(*returns.first().unwrap() >= secs(2.0) && returns.len() > 15, "{returns:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reset_time_is_never_undercut_by_jitter() {
+    for _ in 0..100 {
+        let spent = Say::status(429).header("x-ratelimit-remaining", "0").header("x-ratelimit-reset", "3");
+        let server = Pretend::script([spent]);
+        server.builder().build().unwrap().get(URL).send().await.unwrap();
+        assert!((3.0..4.5).contains(&server.last()), "{}", server.last());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hold_outlasts_the_eviction_of_its_host_and_binds_a_rebuilt_client() {
+    let server = Pretend::script([Say::wait("5")]);
+    let client = server.builder().rate("off").max_retries(0).build().unwrap();
+    client.get(URL).send().await.unwrap_err();
+    for host in 0..5000 {
+        client.get(format!("http://{host}.invalid/")).send().await.unwrap();
+    }
+    let rebuilt = client.variant(&Options::default()).unwrap();
+    finish([&client, &rebuilt].map(|client| tokio::spawn(client.get(URL).send()))).await;
+    assert_eq!((server.between(0.0, 5.0), server.count()), (5001, 5003));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hold_that_ended_during_a_suspend_frees_its_waiters_at_the_stated_pace() {
+    let server = Pretend::script([Say::wait("3600")]);
+    // The store's clock runs on while the machine sleeps, and timers do not.
+    let (timers, slept) = (server.clone(), Arc::new(OnceLock::new()));
+    let suspended = slept.clone();
+    let clock = move || timers.now() + suspended.get().copied().unwrap_or_default();
+    let calls = start(&server.builder().clock(clock).rate("5/s").max_backoff("2h").build().unwrap(), 20);
+    sleep(secs(10.0)).await;
+    slept.set(secs(36_000.0)).unwrap();
+
+    assert!(finish(calls).await.iter().all(Result::is_ok));
+    assert_eq!((server.between(0.0, 10.0), server.most_in_any(1.0)), (1, 5));
+    assert!(server.last() < 20.0, "{}", server.last());
 }

@@ -1,9 +1,11 @@
 //! Tests of the library, through its public interface.
 
+mod adapting;
 mod costs;
 mod decoding;
 mod events;
 mod holds;
+mod memory;
 mod pacing;
 mod pretend;
 mod redirects;

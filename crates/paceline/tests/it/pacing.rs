@@ -1,6 +1,7 @@
 //! N per window means N, and no quota is left idle.
 
 use paceline::ErrorKind;
+use paceline::settings::Options;
 use tokio::time::sleep;
 
 use crate::pretend::{OTHER_URL, Pretend, Say, URL, finish, get_all, secs, start};
@@ -177,4 +178,15 @@ async fn an_unusually_late_reply_costs_a_slot_and_a_slow_server_does_not() {
     });
     assert_eq!(stalled.gaps().iter().filter(|gap| **gap > 0.19).count(), 1);
     assert!(19.9 / slow.last() > 0.96, "{}", slow.last());
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_queues_that_share_an_in_flight_cap_keep_it_nearly_full() {
+    let server = Pretend::always(Say::ok().after(0.05));
+    let one = server.builder().rate("off").concurrency(8).build().unwrap();
+    // Like another process, it has a queue of its own and hears of free places only from the store.
+    let other = one.variant(&Options::default()).unwrap();
+    tokio::join!(get_all(&one, 800), get_all(&other, 800));
+    assert_eq!(server.most_open(), 8);
+    assert!(1600.0 / server.now().as_secs_f64() > 150.0, "{:?}", server.now());
 }

@@ -298,3 +298,19 @@ async fn forward_returns_the_final_response_whatever_its_status() {
         assert_eq!(response.chunk().await.unwrap().unwrap(), "why");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_that_panics_makes_way_for_another() {
+    let mut script = vec![Say::status(503); 5];
+    script.push(Say::status(418));
+    let server = Pretend::script(script);
+    let classifier = |reply: &Reply| (reply.status == 418).then(|| panic!("a fault in the caller's code"));
+    let builder = server.builder().rate("off").concurrency(1).max_retries(0);
+    let client = builder.classifier(classifier).build().unwrap();
+    finish(start(&client, 5)).await;
+
+    assert!(start(&client, 1).remove(0).await.unwrap_err().is_panic());
+    assert!(server.gaps()[4] > 0.0, "the breaker should have been open");
+    get_all(&client, 20).await;
+    assert!(server.count() == 26 && server.gaps()[6..] == [0.0; 19], "{:?}", server.gaps());
+}

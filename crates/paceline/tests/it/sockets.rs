@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use paceline::{Body, ErrorKind, Fault};
-use paceline_mock::{Answer, Nginx, Server};
+use paceline_mock::{Answer, Dialect, Limit, Nginx, Server};
 
 use crate::support::{client, ms, private, unpaced};
 
@@ -158,4 +158,24 @@ async fn a_real_nginx_refuses_nothing_at_its_stated_rate() {
     let client = private().rate("20/s").build().unwrap();
     assert!(join_all((0..40).map(|_| client.get(nginx.url("/")).send())).await.iter().all(Result::is_ok));
     assert_eq!(nginx.refused(), 0);
+}
+
+#[test]
+fn posts_from_thirty_threads_to_a_limited_server_are_each_stored_once() {
+    let limited = Server::builder().limit(Limit::per_second(20)).dialect(Dialect::RetryAfter).start();
+    let client = paceline::blocking::Client::from(unpaced().max_retries(30).build().unwrap());
+    std::thread::scope(|scope| {
+        for item in 0..30 {
+            let (client, url) = (&client, limited.url("/"));
+            scope.spawn(move || {
+                for item in [item, item + 30] {
+                    client.post(&url).body(item.to_string()).send().unwrap();
+                }
+            });
+        }
+    });
+    let accepted = limited.arrivals().into_iter().filter(|arrival| !arrival.refused);
+    let mut stored: Vec<u32> = accepted.map(|arrival| arrival.text().parse().unwrap()).collect();
+    stored.sort();
+    assert_eq!(stored, Vec::from_iter(0..60));
 }

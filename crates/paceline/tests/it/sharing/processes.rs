@@ -1,6 +1,6 @@
 //! Real processes on one budget: racing, killed, stopped and forked.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use paceline::settings::Config;
@@ -214,5 +214,26 @@ fn a_limiter_made_before_a_fork_shares_one_budget_after_it() {
     for place in shared_places() {
         place.worker().finish();
         assert_eq!(place.turns().len(), 30, "{}", place.share);
+    }
+}
+
+#[test]
+fn no_window_is_ever_over_while_eight_processes_snatch_at_two() {
+    if_worker(|config| {
+        let limiter = limiter(config, "2/100ms, 30/3s");
+        loop {
+            // A turn that is not waited for is timed closely from both sides.
+            log_turn(|| limiter.try_acquire().unwrap());
+            thread::sleep(ms(5));
+        }
+    });
+    for place in shared_places() {
+        let (_workers, started) = ([(); 8].map(|()| place.worker()), Instant::now());
+        while place.turns().len() < 40 {
+            assert!(started.elapsed() < AGES, "the workers are stuck");
+            thread::sleep(ms(50));
+        }
+        let most = [100, 3000].map(|window| most_within(&place.turns(), ms(window)));
+        assert!(most[0] <= 2 && most[1] <= 30, "{most:?} in {}", place.share);
     }
 }
