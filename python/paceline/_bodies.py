@@ -28,7 +28,7 @@ def encode(options: dict[str, Any]) -> Pieces | None:
     if value is not None:
         try:
             options["_body"] = _to_json(value).encode()
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, RecursionError) as error:
             raise InvalidError(f"json cannot be encoded: {error}") from None
         options["_content_type"] = "application/json"
     elif files:

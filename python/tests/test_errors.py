@@ -1,6 +1,7 @@
 """Failures, and mistakes in what the caller gives."""
 
 import copy
+import functools
 import math
 import pickle
 import ssl
@@ -104,6 +105,12 @@ def test_none_lifts_a_time_limit_and_leaves_any_other_setting_unset(server):
         ({"timeout": (1, 2)}, paceline.InvalidError, "timeout"),
         ({"cost": -1}, paceline.InvalidError, "cost"),
         ({"json": math.nan}, paceline.InvalidError, "json cannot be encoded"),
+        (
+            {"json": functools.reduce(lambda inner, _: [inner], range(50_000), [])},
+            paceline.InvalidError,
+            "recursion",
+        ),
+        ({"headers": {f"X-{line}": "1" for line in range(1001)}}, paceline.InvalidError, "1000 header lines"),
         ({"json": 1, "data": b"2"}, paceline.InvalidError, "one body"),
         ({"files": {"f": ("n", b"", "a\r\nb")}}, paceline.InvalidError, "line break"),
         ({"data": 5}, TypeError, "a body cannot be a int"),
@@ -115,6 +122,11 @@ def test_a_bad_request_is_refused_unsent(client, server, options, kind, complain
     with pytest.raises(kind, match=complaint) as raised:
         client.post("/", **options)
     assert SECRET not in str(raised.value)
+    assert (
+        repr(pickle.loads(pickle.dumps(raised.value)))
+        == repr(copy.deepcopy(raised.value))
+        == repr(raised.value)
+    )
     assert server.arrivals == []
 
 

@@ -78,12 +78,14 @@ impl Command {
 
 /// Runs the command and returns its exit status. The first argument is the program's name.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
-    let exit = match Cli::try_parse_from(flags::attach_booleans(args)) {
+    let args = flags::attach_booleans(args);
+    let exit = match Cli::try_parse_from(&args) {
         Ok(cli) => {
             logging::start(&cli.verbosity);
             cli.command.run().unwrap_or_else(|error| exit::after(&error, Exit::Usage))
         }
-        Err(usage) => {
+        Err(mut usage) => {
+            exit::mask_usage(&mut usage, args.iter().any(|arg| arg.as_encoded_bytes().ends_with(b":")));
             // If even this cannot be written, the status is all that is left to give.
             let _ = usage.print();
             if usage.use_stderr() { Exit::Usage } else { Exit::Done }

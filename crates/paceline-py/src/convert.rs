@@ -173,7 +173,8 @@ fn with_text<T>(object: &Bound<'_, PyAny>, latin1: bool, read: impl FnOnce(&[u8]
         return Ok(read(bytes.as_bytes()));
     }
     let text = invoke::text(object)?;
-    let text = text.to_str()?;
+    // Python's own error would hold the text, which may be a key.
+    let text = text.to_str().map_err(|_| invalid(object.py(), "a header or a field is not valid Unicode"))?;
     Ok(if latin1 && is_str_latin1(text) { read(&encode_latin1_lossy(text)) } else { read(text.as_bytes()) })
 }
 

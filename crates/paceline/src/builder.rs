@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::client::Engine;
 use crate::cookies::Jar;
-use crate::request::header_line;
+use crate::request::add_header_line;
 use crate::route::Routes;
 use crate::settings::{Config, Options, SettingsError, Value, setting_methods};
 use crate::store::Clock;
@@ -117,11 +117,8 @@ impl<C: From<Client>> ClientBuilder<C> {
 
     /// Adds a header line to every request that has none of that name.
     pub fn header(mut self, name: impl TryInto<HeaderName>, value: impl TryInto<HeaderValue>) -> Self {
-        self.headers = self.headers.and_then(|mut headers| {
-            let (name, value) = header_line(name, value)?;
-            headers.append(name, value);
-            Ok(headers)
-        });
+        self.headers =
+            self.headers.and_then(|mut headers| add_header_line(&mut headers, name, value).map(|()| headers));
         self
     }
 

@@ -114,6 +114,16 @@ pub fn is_credential(name: &str) -> bool {
         && !HARMLESS_PARTS.iter().any(holds)
 }
 
+/// Refuses a budget's name that is a URL with userinfo, or has a query with a key.
+pub(crate) fn check_name(name: &str) -> Result<(), &'static str> {
+    let has_userinfo = name.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
+    let pairs = name.split(['?', '&']).skip(1).filter_map(|pair| pair.split_once('='));
+    if has_userinfo || pairs.map(|(key, _)| key).any(is_credential) {
+        return Err("a budget's name is stored and shown, so it must hold no password or key");
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -17,6 +17,11 @@ use url::{Position, Url};
 
 use crate::{Body, Client, Error, IntoUrl, Limiter, Sender, Signer, Watcher};
 
+const MOST_HEADER_LINES: usize = 1000;
+const MOST_HEADER_BYTES: usize = 256 << 10;
+/// A little under what `http::Uri` can hold.
+const LONGEST_URL: usize = 65_000;
+
 /// A request, and the settings that it overrides.
 pub(crate) struct Request {
     pub method: Method,
@@ -41,6 +46,24 @@ pub(crate) struct Request {
 }
 
 impl Request {
+    /// Checks the size of the head, as it will be once the client's `own` headers are added.
+    pub(crate) fn check_size(&self, own: &HeaderMap) -> Result<(), Error> {
+        let added = own.iter().filter(|(name, _)| !self.headers.contains_key(*name));
+        let (mut lines, mut bytes) = (0, 0);
+        for (name, value) in self.headers.iter().chain(added) {
+            (lines, bytes) = (lines + 1, bytes + name.as_str().len() + value.len());
+        }
+        if lines > MOST_HEADER_LINES {
+            Err(too_many_lines())
+        } else if bytes > MOST_HEADER_BYTES {
+            Err(Error::invalid(format_args!("the headers come to more than {} KiB", MOST_HEADER_BYTES >> 10)))
+        } else if self.url.as_str().len() > LONGEST_URL {
+            Err(Error::invalid(format_args!("the URL is longer than {LONGEST_URL} bytes")))
+        } else {
+            Ok(())
+        }
+    }
+
     /// Moves `user:password@` out of the URL, which ends up in responses, into the header that it stands for.
     pub(crate) fn take_userinfo(&mut self) {
         if self.url.username().is_empty() && self.url.password().is_none() {
@@ -61,7 +84,20 @@ fn basic_credentials(user: &[u8], password: &[u8]) -> HeaderValue {
     value
 }
 
-pub(crate) fn header_line(
+fn too_many_lines() -> Error {
+    Error::invalid(format_args!("there are more than {MOST_HEADER_LINES} header lines"))
+}
+
+pub(crate) fn add_header_line(
+    headers: &mut HeaderMap,
+    name: impl TryInto<HeaderName>,
+    value: impl TryInto<HeaderValue>,
+) -> Result<(), Error> {
+    let (name, value) = header_line(name, value)?;
+    headers.try_append(name, value).map(drop).map_err(|_| too_many_lines())
+}
+
+fn header_line(
     name: impl TryInto<HeaderName>,
     value: impl TryInto<HeaderValue>,
 ) -> Result<(HeaderName, HeaderValue), Error> {
@@ -137,14 +173,7 @@ impl<C> RequestBuilder<C> {
 
     /// Adds a header line. It replaces the client's own lines of that name.
     pub fn header(self, name: impl TryInto<HeaderName>, value: impl TryInto<HeaderValue>) -> Self {
-        self.try_change(|request| {
-            let (name, value) = header_line(name, value)?;
-            request
-                .headers
-                .try_append(name, value)
-                .map(drop)
-                .map_err(|_| Error::invalid("the request has too many headers"))
-        })
+        self.try_change(|request| add_header_line(&mut request.headers, name, value))
     }
 
     /// Sets several headers, replacing earlier lines of the same names.

@@ -98,13 +98,18 @@ impl Response {
         let body = self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body);
         serde_json::from_slice(body).map_err(|error| {
             // serde quotes the values that it did not expect, and a body can echo a key.
-            let problem = if error.is_data() { "does not have the expected shape" } else { "is not JSON" };
+            let text = error.to_string();
+            let problem = match () {
+                () if error.is_data() => "does not have the expected shape",
+                () if text.starts_with("recursion limit") => "is nested more than 127 deep",
+                () => "is not JSON",
+            };
+            let quotes_nothing = !error.is_data() || text.starts_with("missing field");
             let message = format!("the body {problem} (line {}, column {})", error.line(), error.column());
             Error::new(ErrorKind::Decode, message).with(|details| {
                 details.url = Some(redact::url(&self.url));
                 details.response = Some(self.clone());
-                let quotes_a_value = error.is_data() && !error.to_string().starts_with("missing field");
-                details.source = (!quotes_a_value).then(|| error.into());
+                details.source = quotes_nothing.then(|| error.into());
             })
         })
     }

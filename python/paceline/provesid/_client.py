@@ -1,10 +1,12 @@
 """PROVESID's `HTTPClient`."""
 
+import base64
 import logging
+import re
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from .. import _bodies
 from .._adapting import requests_timeouts
@@ -200,7 +202,9 @@ class HTTPClient:
         except ValueError as error:
             own = str(getattr(response, "url", None) or "")
             shown = redact_url(url or own) if url or own else "the service"
-            excerpt = _excerpt(response, _secrets(own or url or "", None, self._headers(None)))
+            excerpt = _excerpt(
+                response, [*_secrets(url or "", None, self._headers(None)), *_secrets(own, None, None)]
+            )
             message = f"Response from {shown} is not JSON: {excerpt}"
             status = getattr(response, "status_code", None)
             raise _failure(self.error_cls, message, status, shown, response) from error
@@ -221,7 +225,12 @@ def _secrets(url: str, params: Any, headers: Mapping[str, Any] | None) -> list[s
         pairs += params.items() if isinstance(params, Mapping) else params
     values = [str(value) for name, value in pairs if value and is_credential(str(name))]
     # The last word of `Bearer token` may be quoted alone.
-    return [value.split()[-1] for value in values if value.strip()]
+    secrets = [value.split()[-1] for value in values if value.strip()]
+    secrets += re.findall(r"=([^;,\s]{6,})", " ".join(values))
+    if userinfo := re.match(r"\w+://([^/?#:]*):?([^/?#]*)@", str(url)):
+        user, password = map(unquote, userinfo.groups())
+        secrets += [base64.b64encode(f"{user}:{password}".encode()).decode(), password or user]
+    return sorted(filter(None, secrets), key=len, reverse=True)
 
 
 def _excerpt(response: Any, secrets: list[str]) -> str:

@@ -87,6 +87,21 @@ impl Quoting {
     }
 }
 
+/// How many arrays and objects deep valid JSON goes.
+pub(crate) fn depth(json: &str) -> usize {
+    let (mut quoting, mut depth, mut deepest) = (Quoting::default(), 0, 0);
+    for c in json.chars() {
+        quoting.pass(c);
+        match c {
+            '[' | '{' if !quoting.inside => depth += 1,
+            ']' | '}' if !quoting.inside => depth -= 1,
+            _ => {}
+        }
+        deepest = deepest.max(depth);
+    }
+    deepest
+}
+
 /// Valid JSON without its padding, and so on one line.
 pub(crate) fn compact(json: &str) -> Cow<'_, str> {
     if !json.starts_with(['{', '[']) {

@@ -33,6 +33,7 @@ use parking_lot::Mutex;
 use self::input::InputFlags;
 use self::output::Spreadsheet;
 use self::plan::Plan;
+pub(crate) use self::request::mask_url;
 use self::request::{Recipe, RequestFlags};
 use self::results::{Files, Journal, Results, Retry, Survey};
 use self::run::{Fetcher, Job, PageFlags};

@@ -29,10 +29,9 @@ pub(super) struct Guard {
 
 impl Guard {
     pub(super) fn new(token_file: Option<&Path>, allowed_hosts: Vec<String>) -> anyhow::Result<Self> {
-        let read = |path: &Path| {
-            std::fs::read_to_string(path)
-                .with_context(|| format!("cannot read the token in {}", path.display()))
-        };
+        // The path is not repeated, since it may be the token itself.
+        let read =
+            |path: &Path| std::fs::read_to_string(path).context("cannot read the file of --token-file");
         let variable = || Some(std::env::var_os(TOKEN_VARIABLE)?.to_string_lossy().into_owned());
         let token =
             token_file.map(read).transpose()?.or_else(|| variable().filter(|token| !token.is_empty()));

@@ -6,7 +6,10 @@ mod command;
 mod config;
 mod explain;
 mod get;
+#[cfg(target_os = "linux")]
+mod limits;
 mod mock;
 mod network;
 mod proxy;
 mod relay;
+mod secrets;

@@ -66,6 +66,7 @@ impl Subject {
                 "a budget's name must be 1 to {LONGEST_NAME} printable characters"
             )));
         }
+        crate::redact::check_name(name).map_err(Error::invalid)?;
         Ok(Self { host: name.to_lowercase(), port: None, preset: None, is_limiter: true })
     }
 

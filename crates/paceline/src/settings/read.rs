@@ -89,7 +89,9 @@ pub(super) fn request_rate(value: &Value) -> Read<Rate> {
 }
 
 pub(super) fn name(value: &Value) -> Read<String> {
-    Some(text(value)?)
+    let name = text(value)?;
+    crate::redact::check_name(&name)?;
+    Some(name)
         .filter(|name| (1..=200).contains(&name.len()) && !name.contains(char::is_control))
         .ok_or_else(|| "must be a name of 1 to 200 bytes, on one line".into())
 }
@@ -100,6 +102,10 @@ pub(super) fn path(value: &Value) -> Read<PathBuf> {
         Value::Text(text) if !text.is_empty() => text.into(),
         _ => return Err("must be a path, or none".into()),
     };
+    // Paths are shown in errors and by `paceline config`.
+    if ["-----BEGIN", "://"].iter().any(|sign| path.to_string_lossy().contains(sign)) {
+        return Err("must be a file's path, not its contents or a URL".into());
+    }
     match (path.strip_prefix("~"), std::env::home_dir()) {
         (Ok(rest), Some(home)) => Ok(home.join(rest)),
         // Made absolute now, so that a later change of directory does not move it.

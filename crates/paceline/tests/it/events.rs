@@ -133,3 +133,12 @@ fn a_limiter_named_by_any_url_keeps_only_the_host() {
     let error = named(format!("https://me:{MARKER}@[bad")).unwrap_err();
     assert!(!everything_in(&error).contains(MARKER));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_on_a_full_window_is_one_warning_and_the_call_ends() {
+    let (log, _guard) = Log::start();
+    let server = Pretend::script([Say::ok(), Say::wait("30")]);
+    get_all(&server.builder().rate("2/min").burst(2).build().unwrap(), 2).await;
+    assert!(server.count() == 3 && (30.0..62.0).contains(&server.last()), "{:?}", server.times());
+    assert_eq!(log.lines(Level::WARN).len(), 1);
+}

@@ -5,6 +5,7 @@ mod costs;
 mod decoding;
 mod events;
 mod holds;
+mod limits;
 mod memory;
 mod pacing;
 mod pretend;

@@ -2,12 +2,15 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use super::lines::{LineSource, Lines};
 use super::table::TableBuilder;
 use super::{Kind, MAX_COLUMNS, Row, Shape, Table};
 use crate::batch::json::{self, Members};
+
+/// As deep as `serde_json` reads. Results repeat their input, and other programs must be able to parse them.
+const MAX_DEPTH: usize = 127;
 
 pub(super) fn read(mut lines: Lines) -> Result<Table> {
     let (mut table, mut row) = (TableBuilder::new()?, Row::default());
@@ -43,6 +46,9 @@ pub(super) fn read(mut lines: Lines) -> Result<Table> {
                         Kind::Text,
                         &json::string(value).map_err(|error| not_an_object(number, &error))?,
                     );
+                }
+                [b'[' | b'{', ..] if value.len() >= 2 * MAX_DEPTH && json::depth(value) >= MAX_DEPTH => {
+                    bail!("line {number} is nested more than {MAX_DEPTH} deep");
                 }
                 _ => row.push(Kind::Json, &json::compact(value)),
             }

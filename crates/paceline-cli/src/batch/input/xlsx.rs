@@ -1,6 +1,6 @@
 //! Excel workbooks, read a cell at a time.
 
-use std::io::{Read, Seek};
+use std::io::{BufRead, BufReader, Read, Seek};
 
 use anyhow::{Context, Result, bail, ensure};
 use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
@@ -56,12 +56,29 @@ pub(super) fn read(mut source: impl Read + Seek, sheet: Option<&str>, wanted: &[
 fn check_size(source: impl Read + Seek) -> Result<()> {
     let mut archive = zip::ZipArchive::new(source).context(UNREADABLE)?;
     for index in 0..archive.len() {
-        let part = archive.by_index_raw(index).context(UNREADABLE)?;
+        let part = archive.by_index(index).context(UNREADABLE)?;
+        let name = part.name_raw();
+        let (is_sheet, is_xml) = (name.starts_with(b"xl/worksheets/"), name.ends_with(b".xml"));
         ensure!(
-            part.size() <= MAX_PART_BYTES || part.name_raw().starts_with(b"xl/worksheets/"),
+            part.size() <= MAX_PART_BYTES || is_sheet,
             "its text unpacks to more than {} MiB: save the sheet as CSV",
             MAX_PART_BYTES >> 20
         );
+        if is_xml && part.size() > MAX_ROW_BYTES as u64 {
+            check_texts(BufReader::with_capacity(1 << 16, part))?;
+        }
+    }
+    Ok(())
+}
+
+/// The XML parser holds all the text between two tags in memory, before we see any of it.
+fn check_texts(mut xml: impl BufRead) -> Result<()> {
+    let mut untagged = 0;
+    while let piece @ [_, ..] = xml.fill_buf().context(UNREADABLE)? {
+        let length = piece.len();
+        untagged = memchr::memrchr(b'<', piece).map_or(untagged + length, |tag| length - tag);
+        ensure!(untagged <= MAX_ROW_BYTES, "it has a cell of more than {} MiB", MAX_ROW_BYTES >> 20);
+        xml.consume(length);
     }
     Ok(())
 }

@@ -2,13 +2,16 @@
 
 use std::borrow::Cow;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use http::{HeaderName, HeaderValue, Method};
-use paceline::redact::{MASK, is_credential};
+use paceline::redact::is_credential;
 use paceline_core::rate::Unit;
 
 use super::secrets::{self, Secrets};
 use crate::batch::json::{self, Members};
+
+/// The client takes no more, and merging them is quadratic.
+const MOST_HEADERS: usize = 1000;
 
 #[derive(Clone, Default)]
 pub(crate) struct Call {
@@ -50,11 +53,7 @@ impl Call {
 
     /// `common`, with the credentials that this request alone carries.
     pub(crate) fn secrets<'a>(&self, common: &'a Secrets) -> Cow<'a, Secrets> {
-        let mut all = Cow::Borrowed(common);
-        for (name, value) in secrets::credential_pairs(&self.url) {
-            // The value alone may be an ordinary identifier that the body needs.
-            all.to_mut().add(&format!("{name}={value}"), &format!("{name}={MASK}"));
-        }
+        let mut all = common.with_those_in(&self.url, &self.body);
         for (name, value) in &self.headers {
             if !value.is_sensitive() && is_credential(name.as_str()) {
                 all.to_mut().add_header(&String::from_utf8_lossy(value.as_bytes()));
@@ -66,6 +65,7 @@ impl Call {
     /// Takes in the `headers` of a JSON line, which replace those of the same name.
     pub(super) fn add_headers(&mut self, object: &str) -> Result<()> {
         let Members(members) = Members::of(object).context("\"headers\" must be a JSON object")?;
+        ensure!(members.len() <= MOST_HEADERS, "\"headers\" has more than {MOST_HEADERS} members");
         for (name, value) in members {
             let name = HeaderName::try_from(&*name)
                 .ok()

@@ -175,7 +175,9 @@ impl Recipe {
         }
         let secret = |(slot, is_for_a_key): (&Slot, bool)| match &slot.source {
             Source::Column { name, index }
-                if names_a_secret(name) || (is_for_a_key && slot.place != Place::Query) =>
+                if names_a_secret(name)
+                    || slot.fills_a_secret()
+                    || (is_for_a_key && slot.place != Place::Query) =>
             {
                 Some(*index)
             }

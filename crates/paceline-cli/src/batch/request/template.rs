@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use percent_encoding::utf8_percent_encode;
 
+use super::secrets::{follows_a_secrets_name, surely_names_a_secret};
 use crate::batch::input::{Cell, Kind, Row, UNCALCULATED, find_column};
 use crate::batch::json::{self, Quoting};
 use crate::escaping::RESERVED;
@@ -39,6 +40,15 @@ impl Slot {
     /// The query key whose whole value this slot is.
     pub(super) fn query_key(&self) -> Option<&str> {
         self.before.strip_suffix('=').filter(|_| self.place == Place::Query)?.rsplit(['?', '&']).next()
+    }
+
+    /// Whether it is the value of a query key or a JSON member that is surely a secret.
+    pub(super) fn fills_a_secret(&self) -> bool {
+        match self.place {
+            Place::JsonString => self.before.strip_suffix('"').is_some_and(follows_a_secrets_name),
+            Place::JsonValue => follows_a_secrets_name(&self.before),
+            _ => self.query_key().is_some_and(surely_names_a_secret),
+        }
     }
 }
 

@@ -133,3 +133,24 @@ fn an_unsafe_or_mistaken_set_up_does_not_start() {
     }
     assert_eq!(server.connections(), 0);
 }
+
+#[test]
+fn neither_the_token_nor_a_callers_own_key_is_in_any_error_log_or_metric() {
+    let answers = [Answer::hang_up(), Answer::stall(), Answer::redirect(302, "/"), Answer::retry_after(3000)];
+    let server = Server::builder().script(answers).start();
+    let flags = ["-v", "--to", &server.url(""), "--timeout", "500ms", "--split-by-header", "x-api-key"];
+    let proxy = Proxy::start(Home::new(), &[("PACELINE_PROXY_TOKEN", TOKEN)], &flags);
+    let token = format!("Paceline-Token: {TOKEN}");
+    let own = [&*token, "X-Api-Key: SECRET", "Cookie: id=SECRET"];
+
+    let mut replies: Vec<_> = (0..5).map(|_| proxy.ask("POST /?key=SECRET", &own)).collect();
+    replies.push(proxy.ask("GET /..?key=SECRET", &own));
+    replies.push(proxy.ask(&format!("GET http://me:SECRET@{}/?key=SECRET", server.address()), &own));
+    replies.push(proxy.ask("GET /", &["Authorization: Bearer SECRET"]));
+    replies.push(proxy.ask_admin("/metrics", &[&token]));
+    let statuses: Vec<_> = replies.iter().map(|reply| reply.status).collect();
+    assert_eq!(statuses, [502, 504, 302, 429, 429, 400, 403, 401, 200]);
+    let shown: String = replies.iter().map(|reply| reply.text() + &reply.head).collect();
+    let shown = shown + &proxy.into_log();
+    assert!(!shown.contains("SECRET"), "{shown}");
+}
