@@ -19,7 +19,7 @@ use super::connect::ForwardProxy;
 use super::relay::Relay;
 use super::stream::Stream;
 use super::wire::{Outflow, Wire};
-use super::{failure, send_failure};
+use super::{LARGEST_HEAD, MOST_HEADER_LINES, failure, send_failure};
 use crate::body::Progress;
 use crate::{SendError, Upload};
 
@@ -62,6 +62,8 @@ impl Http1 {
         let (sender, connection) = Builder::new()
             .allow_spaces_after_header_name_in_responses(true)
             .allow_obsolete_multiline_headers_in_responses(true)
+            .max_headers(MOST_HEADER_LINES)
+            .max_header_size(LARGEST_HEAD)
             .handshake(TokioIo::new(Wire { stream, outflow: outflow.clone() }))
             .await?;
         Ok(Box::new(Self {

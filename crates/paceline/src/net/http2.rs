@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::stream::Stream;
-use super::{Pool, send_failure};
+use super::{LARGEST_HEAD, Pool, send_failure};
 use crate::{Fault, SendError, Upload};
 
 /// A server's first frame is its settings, so they come within a round trip.
@@ -44,7 +44,7 @@ pub(super) struct Http2 {
 impl Http2 {
     pub(super) async fn start(stream: Stream) -> Result<Arc<Self>, SendError> {
         let mut builder = Builder::new(TokioExecutor::new());
-        builder.initial_max_send_streams(0).max_header_list_size(256 * 1024);
+        builder.initial_max_send_streams(0).max_header_list_size(LARGEST_HEAD as u32);
         builder.initial_connection_window_size(CONNECTION_WINDOW);
         let refusal = stream.late_refusal();
         let (sender, connection) = builder

@@ -26,6 +26,10 @@ use crate::body::UploadError;
 use crate::{Fault, SendError};
 use connect::ConnectError;
 
+/// Of a response. A server that sets many cookies can pass hyper's own 100.
+const MOST_HEADER_LINES: usize = 1000;
+const LARGEST_HEAD: usize = 256 << 10;
+
 impl From<ConnectError> for SendError {
     fn from(error: ConnectError) -> Self {
         let fault = match () {
@@ -42,6 +46,10 @@ impl From<ConnectError> for SendError {
 fn failure(error: hyper::Error, was_idle: bool) -> SendError {
     if let Some(refusal) = tls::refusal(&error) {
         return refusal.into();
+    }
+    if error.is_parse_too_large() {
+        let limit = format!("{MOST_HEADER_LINES} lines or {} KiB", LARGEST_HEAD >> 10);
+        return SendError::new(Fault::Decode, format!("the response's head is larger than {limit}"));
     }
     let mut causes = std::iter::successors(error.source(), |cause| (*cause).source());
     let fault = match causes.clone().find_map(|cause| cause.downcast_ref::<h2::Error>()) {

@@ -63,11 +63,21 @@ async fn json_that_is_nested_too_deeply_is_a_decode_error_that_says_so() {
 }
 
 #[tokio::test]
-async fn a_response_with_an_enormous_head_is_an_error() {
-    let many = (0..5000).fold(Answer::ok(), |answer, line| answer.header("set-cookie", format!("c{line}=1")));
-    for answer in [many, Answer::ok().header("x-large", "x".repeat(2 << 20))] {
-        let server = Server::builder().always(answer).start();
-        let error = client().get(server.url("/")).send().await.unwrap_err();
-        assert!(error.message().contains("too large"), "{error}");
+async fn a_response_may_set_hundreds_of_cookies_but_a_head_past_the_limit_is_not_asked_for_again() {
+    let cookies =
+        |count| (0..count).fold(Answer::ok(), |answer, n| answer.header("set-cookie", format!("c{n}=1")));
+    let padded = |size| Answer::ok().header("x-large", "x".repeat(size));
+    let script = [cookies(990), padded(250 << 10), cookies(1001), padded(257 << 10), padded(2 << 20)];
+    let server = Server::builder().script(script).start();
+    let get = async || client().get(server.url("/")).send().await;
+    assert_eq!(get().await.unwrap().headers().get_all("set-cookie").iter().count(), 990);
+    get().await.unwrap();
+    for _ in 0..3 {
+        let error = get().await.unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::Decode && error.message().contains("1000 lines or 256 KiB"),
+            "{error}"
+        );
     }
+    assert_eq!(server.count(), 5);
 }
