@@ -21,6 +21,10 @@ mod task;
 
 use pyo3::prelude::*;
 
+/// A request is built on one thread and freed on another, which the system's allocator does slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// The native part of paceline. Nothing here is public.
 #[pymodule(gil_used = true, name = "_native")]
 mod native {

@@ -1,8 +1,10 @@
 //! Work that can wait, and the two ways of waiting for it: blocking, and from an event loop.
 
+use std::cell::RefCell;
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -12,6 +14,7 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::{IntoPyObjectExt, intern};
 use tokio::task::AbortHandle;
+use tokio::time::{Sleep, sleep};
 
 use crate::caller::{Answer, CALLER, Caller, Errand};
 use crate::invoke::{self, Invoke};
@@ -104,6 +107,17 @@ fn ours(job: &mut Local<Job>) -> PyResult<&mut Job> {
     job.get_mut().ok_or_else(process::inherited)
 }
 
+/// Ready once in each [`SLICE`] of this thread's waiting. Calls share its timer, since few last that long.
+fn poll_slice(cx: &mut Context<'_>) -> Poll<()> {
+    thread_local!(static TIMER: RefCell<Local<Option<Pin<Box<Sleep>>>>> = RefCell::new(Local::new(None)));
+    TIMER.with_borrow_mut(|timer| {
+        let timer = timer.get_or_default();
+        ready!(timer.get_or_insert_with(|| Box::pin(sleep(SLICE))).as_mut().poll(cx));
+        *timer = None;
+        Poll::Ready(())
+    })
+}
+
 fn is_main_thread(py: Python<'_>) -> PyResult<bool> {
     let threading = invoke::import(py, "threading")?;
     threading.invoke("main_thread", ())?.getattr("ident")?.eq(threading.invoke("get_ident", ())?)
@@ -118,10 +132,10 @@ impl Task {
         loop {
             let job = ours(&mut local)?;
             let step = py.detach(|| {
-                let step = poll_fn(|cx| job.poll(cx));
-                runtime.block_on(async {
-                    if gets_signals { tokio::time::timeout(SLICE, step).await.ok() } else { Some(step.await) }
-                })
+                runtime.block_on(poll_fn(|cx| match job.poll(cx) {
+                    Poll::Pending if gets_signals => poll_slice(cx).map(|()| None),
+                    step => step.map(Some),
+                }))
             });
             match step {
                 Some(Step::Done(outcome)) => return outcome(py),

@@ -38,12 +38,8 @@ impl Engine {
         Ok(route)
     }
 
-    fn check(&self, request: Box<Request>) -> Result<Box<Request>, Error> {
-        request.check_size(&self.headers).map(|()| request)
-    }
-
-    /// Gives `request` the client's headers and hooks, where it has none of its own.
-    pub(crate) fn complete(&self, request: &mut Request) {
+    pub(crate) fn complete(&self, request: &mut Request) -> Result<(), Error> {
+        request.check_size(&self.headers)?;
         for name in self.headers.keys() {
             if !request.headers.contains_key(name) {
                 self.headers
@@ -54,6 +50,7 @@ impl Engine {
         }
         request.signer = request.signer.take().or_else(|| self.hooks.signer.clone());
         request.sender = request.sender.take().or_else(|| self.hooks.sender.clone());
+        Ok(())
     }
 }
 
@@ -141,27 +138,25 @@ impl RequestBuilder {
     /// Any verdict but `ok` ends in an error, which carries the response. Dropping the future while it is
     /// queued spends nothing; after that, the send stays counted.
     pub async fn send(self) -> Result<Response, Error> {
-        Ok(call::run(&self.client.0, self.client.0.check(self.request?)?, Delivery::Whole)
-            .await?
-            .map(|body| body.received))
+        Ok(call::run(&self.client.0, self.request?, Delivery::Whole).await?.map(|body| body.received))
     }
 
     /// Like [`send`](Self::send), but returns once the head of a successful response has come.
     /// Classifiers and rules do not see the body of such a response.
     pub async fn stream(self) -> Result<Response<BodyStream>, Error> {
-        call::run(&self.client.0, self.client.0.check(self.request?)?, Delivery::Stream).await
+        call::run(&self.client.0, self.request?, Delivery::Stream).await
     }
 
     /// For adapters and proxies: returns the final response whatever its status, and fails only if there is
     /// none. A body of known length up to 1 MiB is read whole first, so that a cut one is retried.
     pub async fn forward(self) -> Result<Response<BodyStream>, Error> {
-        call::run(&self.client.0, self.client.0.check(self.request?)?, Delivery::Forward).await
+        call::run(&self.client.0, self.request?, Delivery::Forward).await
     }
 
     /// The budget that this request would spend. Nothing is sent.
     pub async fn state(self) -> Result<State, Error> {
-        let mut request = self.client.0.check(self.request?)?;
-        self.client.0.complete(&mut request);
+        let mut request = self.request?;
+        self.client.0.complete(&mut request)?;
         let route = self.client.0.route(&request)?;
         route.lane.state(&route.site.profile().limits).await
     }

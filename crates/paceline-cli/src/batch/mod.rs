@@ -46,6 +46,9 @@ use crate::signals::catch_interrupts;
 
 const MAX_BACKOFF: &str = "1h";
 
+/// Many bodies are in memory at once, and each ends up in one line of the results.
+const MAX_BODY: &str = "128MiB";
+
 /// Make a request for each row of a file, and write a result for each. Run it again to resume
 #[derive(clap::Args)]
 #[command(after_help = "Example:
@@ -55,6 +58,9 @@ const MAX_BACKOFF: &str = "1h";
 Exit status: 0 every row is ok or absent; 1 some failed; 2 bad usage or input; 3 rows are left to do; 130 interrupted")]
 #[command(mut_arg("max_backoff", |flag| {
     flag.help(format!("Longest backoff, hold or outage to sit out; past it, a host is given up [default: {MAX_BACKOFF}]"))
+}))]
+#[command(mut_arg("max_body", |flag| {
+    flag.help(format!("Largest body to hold in memory or to decompress [default: {MAX_BODY}]"))
 }))]
 pub(crate) struct Args {
     /// A list, CSV, TSV, XLSX or JSON lines file, or - for standard input
@@ -122,6 +128,7 @@ pub(crate) fn run_with(args: &Args, config: Config) -> Result<Exit> {
 fn client(config: Config) -> Result<Client> {
     let mut defaults = Options::default();
     defaults.set("max_backoff", MAX_BACKOFF)?;
+    defaults.set("max_body", MAX_BODY)?;
     Ok(ClientBuilder::from_config(config.with_defaults(defaults)).persistent(true).build()?)
 }
 

@@ -80,7 +80,7 @@ pub(crate) async fn run(
     mut request: Box<Request>,
     delivery: Delivery,
 ) -> Result<Response<BodyStream>, Error> {
-    engine.complete(&mut request);
+    engine.complete(&mut request)?;
     let (rank, started) = (Rank::next(request.priority), Instant::now());
     let mut call = Call {
         engine,

@@ -92,6 +92,9 @@ impl Call<'_> {
         }
         let past = self.past.get_or_insert_default();
         past.attempts.push(attempt());
+        if outcome.reading.verdict == Verdict::Retry {
+            route.origin.health.explain(outcome.to_string());
+        }
         let standing = report(&mut past.trail);
         let next = match outcome.reading.verdict {
             Verdict::Throttled | Verdict::Retry => self.plan_retry(route, profile, &outcome, standing),

@@ -3,6 +3,7 @@
 //! Both are the client's own and not in the store: one machine's bad network must not stop the others.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use paceline_core::Moment;
@@ -28,6 +29,7 @@ struct State {
     breaker: Breaker,
     retries: RetryBudget,
     has_answered: bool,
+    last_failure: Arc<str>,
 }
 
 impl Default for Health {
@@ -68,9 +70,9 @@ impl Health {
         let mut probe_ended = pin!(self.probe_ended.notified());
         probe_ended.as_mut().enable();
         let now = Instant::now();
-        let (gate, has_answered) = {
+        let (gate, has_answered, cause) = {
             let state = self.state.lock();
-            (state.breaker.gate(self.moment(now)), state.has_answered)
+            (state.breaker.gate(self.moment(now)), state.has_answered, state.last_failure.clone())
         };
         let Gate::Shut { probe_in, outage } = gate else { return Ok(true) };
         let longest = if has_answered {
@@ -78,7 +80,7 @@ impl Health {
         } else {
             patience.longest_pause.min(PATIENCE_WITH_A_STRANGER)
         };
-        let given_up = Blocked::Outage { lasted: outage, probe_in: probe_in.unwrap_or_default() };
+        let given_up = Blocked::Outage { lasted: outage, probe_in: probe_in.unwrap_or_default(), cause };
         // While a probe is out, the host may well be back, so its answer is worth waiting for.
         let until = match probe_in {
             Some(wait) if outage >= longest || patience.passed_by(now, wait).is_some() => {
@@ -121,6 +123,11 @@ impl Health {
             self.probe_ended.notify_waiters();
         }
         standing
+    }
+
+    /// Keeps `cause` for the errors of requests that an outage leaves unsent.
+    pub(crate) fn explain(&self, cause: String) {
+        self.state.lock().last_failure = cause.into();
     }
 
     /// How long the retry budget would make one more retry wait.

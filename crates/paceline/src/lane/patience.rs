@@ -1,5 +1,6 @@
 //! How long a caller will wait, and the errors for when that is not long enough.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use paceline_core::budget::HoldCause;
@@ -83,6 +84,7 @@ pub(crate) enum Blocked {
     Outage {
         lasted: Duration,
         probe_in: Duration,
+        cause: Arc<str>,
     },
     QueueFull(usize),
     Store(StoreError),
@@ -108,9 +110,11 @@ impl Blocked {
                     .with(|error| error.retry_after = Some(wait).filter(|wait| !wait.is_zero()))
             }
             Self::Held { left, cause, bound } => held(budget, left, cause, bound),
-            Self::Outage { lasted, probe_in } => {
-                let message =
-                    format!("{budget} has been failing for {}, so the request was not sent", display(lasted));
+            Self::Outage { lasted, probe_in, cause } => {
+                let message = format!(
+                    "{budget} has been failing for {} ({cause}), so the request was not sent",
+                    display(lasted)
+                );
                 Error::new(ErrorKind::Exhausted, message)
                     .with(|error| (error.outage, error.retry_after) = (true, Some(probe_in)))
             }

@@ -34,13 +34,24 @@ pub(super) struct Handle {
     image: Box<Image>,
     /// Parts changed under the present lock, besides those that the record reports.
     changed: u64,
+    /// The parts that the file's last change touched, while that change is our own.
+    last_changed: Option<u64>,
     check_at: Moment,
 }
 
 impl Handle {
     pub(super) fn new(folder: Arc<Folder>, path: PathBuf, name: Arc<str>) -> Self {
         let image = Box::new(Image::zeroed());
-        Self { folder, path, name, file: None, image, changed: 0, check_at: Moment::NEVER }
+        Self {
+            folder,
+            path,
+            name,
+            file: None,
+            image,
+            changed: 0,
+            last_changed: None,
+            check_at: Moment::NEVER,
+        }
     }
 
     /// The record, which may be used between [`Self::lock`] and [`Self::publish`].
@@ -66,7 +77,8 @@ impl Handle {
     pub(super) fn publish(&mut self) -> bool {
         let changed = self.image.record.take_changed() | mem::take(&mut self.changed);
         let Some((file, seen)) = &mut self.file else { return false };
-        file.publish(*seen, &mut self.image, changed).map(|word| *seen = word).is_some()
+        let stale = if changed == 0 { None } else { self.last_changed.replace(changed) };
+        file.publish(*seen, &mut self.image, changed, stale).map(|word| *seen = word).is_some()
     }
 
     /// Deletes the locked record.
@@ -78,6 +90,7 @@ impl Handle {
 
     #[inline(never)]
     fn lock_and_load(&mut self, clock: &Clock) -> Result<Moment, StoreError> {
+        self.last_changed = None;
         let check_due = clock.now() >= self.check_at;
         if check_due && self.file.as_ref().is_some_and(|(file, _)| !file.is_at(&self.path)) {
             self.leave();
@@ -127,7 +140,7 @@ impl Handle {
             found.record.absorb(&self.image.record, clock.now());
         }
         let changed = found.record.take_changed() | ANCHOR_PART;
-        if let Some(word) = file.publish(word, &mut found, changed) {
+        if let Some(word) = file.publish(word, &mut found, changed, None) {
             (self.file, *self.image) = (Some((file, word)), found);
         }
         Ok(())

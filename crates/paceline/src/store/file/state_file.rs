@@ -237,9 +237,16 @@ impl StateFile {
     }
 
     /// Publishes `image` and unlocks the file, which was locked at `word`. `None` if it has been retired
-    /// meanwhile, in which case nobody will see the change.
+    /// meanwhile, in which case nobody will see the change. `stale` are the parts in which the spare image is
+    /// out of date, if that is known.
     #[inline]
-    pub(super) fn publish(&self, word: StateWord, image: &mut Image, changed: u64) -> Option<StateWord> {
+    pub(super) fn publish(
+        &self,
+        word: StateWord,
+        image: &mut Image,
+        changed: u64,
+        stale: Option<u64>,
+    ) -> Option<StateWord> {
         if changed == 0 {
             return self.swap(word.locked(), word).then_some(word);
         }
@@ -247,7 +254,7 @@ impl StateFile {
         let next = word.next();
         self.mapping.access(|words| {
             let spare = next.published(words);
-            for index in each_bit(changed | differing(spare, image)) {
+            for index in each_bit(changed | stale.unwrap_or_else(|| differing(spare, image))) {
                 spare[index].store(image.sums[index], Relaxed);
                 let copies = spare[part(index)].iter().zip(&image.words()[part(index)]);
                 copies.for_each(|(shared, own)| shared.store(*own, Relaxed));
