@@ -212,6 +212,12 @@ async fn a_dead_host_is_given_up_for_the_whole_queue() {
         let results = finish(start(&server.client("20/s"), 200)).await;
         assert!(results[1..].iter().all(|result| result.as_ref().is_err_and(|error| error.is_outage())));
         assert!(
+            results[1..]
+                .iter()
+                .flat_map(|result| result.as_ref().err())
+                .all(|error| error.message().contains("a pretend fault"))
+        );
+        assert!(
             (secs(seconds)..secs(seconds + 8.0)).contains(&server.now()) && server.count() < 30,
             "{:?}",
             server.times()
