@@ -16,5 +16,5 @@ def test_eight_workers_in_trouble_keep_every_limit_hold_and_row(tmp_path, share)
 
 
 def test_workers_that_do_not_share_are_caught(tmp_path):
-    verdict = soak(tmp_path / "soak", "client", seconds=6, seed=1, rate=4, troubles=["hold"])
+    verdict = soak(tmp_path / "soak", "client", seconds=8, seed=1, rate=4, troubles=["hold"])
     assert {fault.partition(":")[0] for fault in verdict.faults} == {"window", "hold"}, str(verdict)

@@ -92,8 +92,8 @@ class Fleet:
         deck = [kind for kind in troubles if kind != "redis" or self.redis]
         began, elapsed = time.monotonic(), 0
         deals = (self._random.sample(deck, len(deck)) for _ in itertools.count())
-        for kind in itertools.chain.from_iterable(deals):
-            if elapsed >= seconds:
+        for dealt, kind in enumerate(itertools.chain.from_iterable(deals)):
+            if elapsed >= seconds and dealt >= len(deck):
                 break
             # The later part of a run has long lives, in which a leak can show.
             mortal = self.senders if elapsed < max(seconds / 4, 60) else [self.posts]
@@ -115,9 +115,10 @@ class Fleet:
         self.upstream.stop()
 
     def _cause(self, kind, victim, length):
-        subject = {"kill": victim, "stop": victim, "redis": self.redis}.get(kind, kind)
-        if subject in self._mending or kind == "calm":
+        if kind == "calm":
             return
+        subject = {"kill": victim, "stop": victim, "redis": self.redis}.get(kind, kind)
+        self._tend_until(lambda: subject not in self._mending)
         trouble = Trouble(kind, getattr(subject, "name", "server"), time.monotonic())
         mend = None
         match kind:

@@ -120,7 +120,8 @@ class Upstream:
                 ("many", -1, "NaN"),
             ]
         )
-        return f"X-RateLimit-Limit: {limit}\r\nX-RateLimit-Remaining: {remaining}\r\nX-RateLimit-Reset: {reset}\r\n"
+        quota = {"Limit": limit, "Remaining": remaining, "Reset": reset}
+        return "".join(f"X-RateLimit-{name}: {value}\r\n" for name, value in quota.items())
 
 
 def _reply(status, body, headers):

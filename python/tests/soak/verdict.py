@@ -50,7 +50,7 @@ class Verdict:
         middle, high = (doubts[int(len(doubts) * share)] * 1000 for share in (0.5, 0.99))
         self.figures.append(f"a permit's time is known to {middle:.0f} ms (median), {high:.0f} ms (99%)")
 
-        # Even spacing allows one more than a quarter of the rate in a quarter of a second. So no burst passes.
+        # The quarter of a second is for even spacing, so that no burst passes.
         for most, length in [(limits[0][0] // 4 + 1, 0.25), *limits]:
             counts, across_a_loss = [], [0]
             for last, end in enumerate(self._times):
