@@ -49,7 +49,7 @@ class Stage:
         self.server, self._stack = server, stack
         self._proxy = self._redis = None
         self._origins = {server.url}
-        server.default = as_json(REPLY)
+        server.default = lambda arrival: as_json({"target": arrival.target, **REPLY})
         for name, text in FILES.items():
             Path(name).write_text(self.localise(text))
         Path("bin").mkdir()
@@ -89,11 +89,16 @@ class Stage:
             self._origins.add(self._redis)
         return self._redis
 
-    def start_proxy(self, command):
-        proxy = self.start("bash", "-c", f"exec {command} --listen 0 2>&1")
-        announcement = proxy.stdout.readline()
+    def serve(self, command):
+        """Starts a server on a free port in place of the command's own, and returns its URL."""
+        command = re.sub(r"--listen \S+", "", command)
+        process = self.start("bash", "-c", f"exec {command} --listen 127.0.0.1:0 2>&1")
+        announcement = process.stdout.readline()
         assert "error" not in announcement
-        self._proxy = re.search(r"http://[\d.:]+", announcement)[0]
+        return re.search(r"http://[\d.:]+", announcement)[0]
+
+    def start_proxy(self, command):
+        self._proxy = self.serve(command)
         self._origins.add(self._proxy)
 
     def start(self, *command):
@@ -134,6 +139,8 @@ def run_commands(stage, commands):
             exports += f"{command}\n"
         elif words[:2] == ["paceline", "proxy"]:
             stage.start_proxy(command)
+        elif words[:2] == ["paceline", "mock"]:
+            stage.run("paceline", "get", stage.serve(command))
         else:
             printed = stage.run("bash", "-euo", "pipefail", "-c", exports + command)
             if {"curl", "get", "batch"} & set(words[:2]) and "--dry-run" not in words:
