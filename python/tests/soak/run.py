@@ -71,7 +71,7 @@ class Fleet:
         self.proxy = Service("proxy", *place, [*COMMAND, "proxy", "--to", url, "--listen", str(proxy_port)])
         self.plain = Caller("plain", *place, f"http://127.0.0.1:{proxy_port}/proxy")
         # About a worker's share, so that a batch lasts as long as the troubles do.
-        rows = int((seconds + 5) * limits[0][0] / 11) + 10
+        rows = int((seconds + 5) * limits[0][0] / 13) + 10
         self.posts = Batch("batch-post", *place, f"{url}/batch-post", rows, ["--json", '{"n": {n}}'])
         self.senders = [
             *(Caller(name, *place, f"{url}/{name}") for name in ("client", "async", "requests", "httpx")),

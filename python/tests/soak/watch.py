@@ -71,6 +71,7 @@ class Watch:
                     self._measure(worker)
 
     def _measure(self, worker):
+        life = worker.lives
         if not (process := worker.process):
             return
         try:
@@ -79,7 +80,7 @@ class Watch:
         except OSError:
             return
         if memory:
-            self.sizes[worker.name, process.pid].append(Size(time.monotonic(), int(memory[1]), descriptors))
+            self.sizes[worker.name, life].append(Size(time.monotonic(), int(memory[1]), descriptors))
 
 
 def _is_at_rest(worker):
