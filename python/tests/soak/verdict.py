@@ -12,6 +12,10 @@ from .upstream import HOLD
 # stopped in the middle of a change, or up to 100 ms after losing several races for Redis.
 TELLING = 0.1
 
+# When Redis comes back empty, the fullest account of a window is restored, and not the sum of them. So it can
+# lack the sends made since its process last looked: a turn of the eight workers, or two if that one was slow.
+UNRESTORED = 16
+
 # A life must be this long for its growth to mean anything. Its first quarter is left out, as warming up.
 LONG_LIFE = 240
 MOST_GROWTH_KIB = 1024
@@ -59,10 +63,9 @@ class Verdict:
                 if counts[-1] <= most:
                     continue
                 certain = sum(earliest > end - length for earliest in permitted[first : last + 1])
-                # Redis comes back empty, and what only a dead or sleeping process knew is missing for a time.
-                if self._met("redis", "redis", end - length, end):
+                if spans_a_loss := self._met("redis", "redis", end - length, end):
                     across_a_loss.append(certain - most)
-                elif certain > most:
+                if certain > most + (UNRESTORED if spans_a_loss else 0):
                     self.faults.append(f"window: {certain} requests in the {length} s up to {end:.3f}")
             self.figures.append(
                 f"{most} in {length} s: {counts.count(most)} arrivals filled it, "
