@@ -12,9 +12,9 @@ from .upstream import HOLD
 # stopped in the middle of a change, or up to 100 ms after losing several races for Redis.
 TELLING = 0.1
 
-# When Redis comes back empty, the fullest account of a window is restored, and not the sum of them. So it can
-# lack the sends made since its process last looked: a turn of the eight workers, or two if that one was slow.
-UNRESTORED = 16
+# When Redis comes back empty, the sends that only a process which has ended or is stopped knew of are missed.
+# That is at most one turn of the eight workers.
+UNRESTORED = 8
 
 # A life must be this long for its growth to mean anything. Its first quarter is left out, as warming up.
 LONG_LIFE = 240

@@ -234,6 +234,7 @@ impl<'a> Budget<'a> {
         let learned =
             if interval > limits.interval() { told.head().last.next(interval) } else { Moment::NEVER };
         let pace = stated.max(learned).max(room.paced_until).max(self.shared.room_at(limits, ask.cost));
+        let pace = pace.max(self.shared.advice().restored_by);
         let line = if interval > limits.interval() { &told.head().line } else { &head.line };
         let line = line.reached_at(&ask.turn.unwrap_or_default(), limits.interval());
         Obstacles { hold, pace, line, full, interval }

@@ -48,6 +48,8 @@ pub(super) struct Head {
 pub(super) struct Advice {
     pub server_hold: Moment,
     pub manual_hold: Moment,
+    /// Nobody is paced to go before this, while those who remember a lost record restore it.
+    pub restored_by: Moment,
     pub refused: u64,
     /// Sends that were counted and then not made. They keep their sequence numbers.
     pub given_back: u64,
@@ -151,7 +153,9 @@ impl Record {
     pub fn rebase(&mut self, old: Moment, new: Moment) {
         let change = |moment: &mut Moment| *moment = moment.rebased(old, new);
         let Self { head, advice, .. } = self;
-        [&mut head.last.at, &mut advice.server_hold, &mut advice.manual_hold].into_iter().for_each(change);
+        [&mut head.last.at, &mut advice.server_hold, &mut advice.manual_hold, &mut advice.restored_by]
+            .into_iter()
+            .for_each(change);
         head.bucket.each_moment(&change);
         head.line.each_moment(&change);
         head.leases = Leases::zeroed();
@@ -160,6 +164,16 @@ impl Record {
             window.each_moment(history, &change);
         }
         self.changed = (1 << Self::PARTS) - 1;
+    }
+
+    /// Delays sends until `until`, since others may know of later ones than this copy of a lost record does.
+    pub fn await_other_accounts(&mut self, until: Moment) {
+        self.advice_mut().restored_by = until;
+    }
+
+    /// Whether it goes back to a copy of a lost record, and not only to a fresh start.
+    pub fn was_restored(&self) -> bool {
+        self.advice.restored_by != Moment::NEVER
     }
 
     /// Takes in another account of the same budget, after a store has lost one of them. The better informed
@@ -179,6 +193,7 @@ impl Record {
         }
         self.advice.server_hold = self.advice.server_hold.max(other.advice.server_hold);
         self.advice.manual_hold = self.advice.manual_hold.max(other.advice.manual_hold);
+        self.advice.restored_by = self.advice.restored_by.max(other.advice.restored_by);
         for (window, history) in other.windows() {
             let limit = WindowLimit { unit: window.unit, length: window.length, most: window.most };
             let known = self.windows().position(|(own, _)| own.serves(&limit));

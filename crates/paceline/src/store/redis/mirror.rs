@@ -27,6 +27,9 @@ const SET_BACK: Duration = Duration::from_secs(1);
 /// A note takes effect when it is delivered, but no later than this after it was made.
 const NOTE_DELAY: Duration = Duration::from_millis(100);
 
+/// The time that others get to restore a lost record. Each waiting queue looks at least once a second.
+const RESTORING: Duration = Duration::from_millis(1250);
+
 /// A change that nobody waits for, and the local time at which it was made.
 pub(super) type Deferred = (Moment, Box<dyn Fn(&mut Budget<'_>, Moment) + Send + Sync>);
 
@@ -215,15 +218,28 @@ impl Entry {
             .collect()
     }
 
+    /// Keeps what Redis has lost for the next write. `successor` is a record that was begun in its place.
+    fn restore(&mut self, successor: Option<&Record>, now: Moment) {
+        let mut record = Box::new(self.known(now));
+        if record.needed_until() > now && !successor.is_some_and(Record::was_restored) {
+            // A newcomer started from nothing, so none of its sends are among ours.
+            if let Some(successor) = successor {
+                let ours = *record;
+                record.top_up([&ours, successor], now);
+            }
+            record.await_other_accounts(now + RESTORING);
+        }
+        self.unsaved = Some(record).filter(|record| wanted_until(record) > now);
+    }
+
     fn refresh(&mut self, fields: Fields, now: Moment) {
         let found = decode(&fields);
-        let is_lost = |(known, _): &(Stamp, _)| {
-            found
-                .as_ref()
-                .is_none_or(|(found, _)| found.lineage != known.lineage || found.writes < known.writes)
-        };
-        if self.record.as_ref().is_some_and(is_lost) {
-            self.unsaved = Some(Box::new(self.known(now))).filter(|record| wanted_until(record) > now);
+        if let Some((known, _)) = &self.record {
+            match &found {
+                Some((found, _)) if found.lineage == known.lineage && found.writes >= known.writes => {}
+                Some((found, _)) if found.lineage == known.lineage => self.restore(None, now),
+                found => self.restore(found.as_ref().map(|(_, record)| &**record), now),
+            }
         }
         self.stamp = fields.get(&b"stamp"[..]).cloned().unwrap_or_default();
         self.record = found;

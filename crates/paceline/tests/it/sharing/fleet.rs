@@ -96,6 +96,34 @@ async fn keys_that_are_deleted_or_garbled_are_rebuilt_by_those_who_remember() {
 }
 
 #[tokio::test]
+async fn the_first_to_restore_a_lost_record_waits_for_those_who_know_more() {
+    let place = Place::redis();
+    let (stale, current) = (daily(&place, 10), daily(&place, 10));
+    stale.acquire().await.unwrap();
+    assert_eq!(drain(&current).await, 9);
+    place.redis[0].command(&["FLUSHALL"]);
+    assert!(!stale.try_acquire().await.unwrap());
+    current.state().await.unwrap();
+    assert_eq!(stale.acquire_timeout(AGES).await.unwrap_err().kind(), ErrorKind::RateLimited);
+}
+
+#[tokio::test]
+async fn what_a_newcomer_sent_after_a_loss_adds_to_the_restored_count_once() {
+    let place = Place::redis();
+    let old = [daily(&place, 10), daily(&place, 10)];
+    for limiter in [&old[0], &old[1], &old[0]] {
+        limiter.acquire().await.unwrap();
+    }
+    old[1].state().await.unwrap();
+    place.redis[0].command(&["FLUSHALL"]);
+    let newcomer = daily(&place, 10);
+    newcomer.acquire().await.unwrap();
+    for limiter in old.iter().chain([&newcomer]) {
+        assert_eq!(limiter.state().await.unwrap().windows[0].used, 4);
+    }
+}
+
+#[tokio::test]
 async fn an_outage_is_named_and_when_redis_returns_empty_the_limit_still_holds() {
     let mut place = Place::redis();
     let limiter = daily(&place, 3);
