@@ -292,3 +292,16 @@ def test_the_command_runs_and_gives_its_exit_status(server):
 def test_the_example_runs(run_python):
     example = Path(__file__).parents[2] / "examples" / "quickstart.py"
     assert run_python(example.read_text()).splitlines()[:2] == ["{'in_stock': True}", "/items/13: not_found"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="transparent huge pages are Linux's")
+def test_importing_leaves_huge_pages_as_they_were():
+    source = """
+import ctypes
+GET_THP_DISABLE = 42
+before = ctypes.CDLL(None).prctl(GET_THP_DISABLE, 0, 0, 0, 0)
+import paceline
+paceline.Client()
+print(ctypes.CDLL(None).prctl(GET_THP_DISABLE, 0, 0, 0, 0) - before)
+"""
+    assert subprocess.check_output([sys.executable, "-c", source], text=True) == "0\n"

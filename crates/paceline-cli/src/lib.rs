@@ -58,6 +58,11 @@ enum Command {
 impl Command {
     fn run(self) -> anyhow::Result<Exit> {
         signals::survive_file_size_limit()?;
+        // Their many half-used buffers would take twice the memory in huge pages.
+        #[cfg(target_os = "linux")]
+        if matches!(self, Self::Batch(_) | Self::Proxy(_)) {
+            let _ = rustix::thread::disable_transparent_huge_pages(true);
+        }
         match self {
             Self::Demo(args) => demo::run(args),
             Self::Get(args) => get::run(args),

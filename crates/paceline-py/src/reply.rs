@@ -65,7 +65,7 @@ impl<'py> IntoPyObject<'py> for Chunk {
 
 impl Reply {
     fn of<B>(response: Response<B>, split: impl FnOnce(B) -> (Bytes, Option<BodyStream>)) -> Self {
-        let (url, attempts) = (response.url().as_str().to_owned(), response.attempts());
+        let (url, attempts) = (response.url_text().to_owned(), response.attempts());
         let (head, body) = http::Response::from(response).into_parts();
         let (received, rest) = split(body);
         let rest = rest.map(|stream| Rest { stream: Mutex::new(Some(stream)), reader: AtomicWaker::new() });

@@ -40,16 +40,22 @@ pub(crate) fn plan<'py>(
     let py = url.py();
     let method = Method::from_bytes(method.to_ascii_uppercase().as_bytes())
         .map_err(|_| invalid(py, "the method must be one word, such as GET"))?;
-    let mut url = invoke::text(url)?.to_str()?.into_url().or_raise(py)?;
+    let url = invoke::text(url)?;
+    let url = url.to_str()?;
     if options.is_empty() {
         return Ok(Plan { request: client.request(method, url), delivery: Delivery::Whole });
     }
     let given = |name: &Bound<'py, PyString>| {
         Ok::<_, PyErr>(options.get_item(name)?.filter(|value| !value.is_none()))
     };
-    if let Some(params) = given(pyo3::intern!(py, "params"))? {
-        add_query(&mut url, &convert::urlencoded(&params)?);
-    }
+    let request = match given(pyo3::intern!(py, "params"))? {
+        Some(params) => {
+            let mut url = url.into_url().or_raise(py)?;
+            add_query(&mut url, &convert::urlencoded(&params)?);
+            client.request(method, url)
+        }
+        None => client.request(method, url),
+    };
     let mut headers = HeaderMap::new();
     if let Some(content_type) = given(pyo3::intern!(py, "_content_type"))? {
         let content_type =
@@ -59,7 +65,7 @@ pub(crate) fn plan<'py>(
     for layer in [pyo3::intern!(py, "_client_headers"), pyo3::intern!(py, "headers")] {
         given(layer)?.map_or(Ok(()), |lines| convert::merge_headers(&mut headers, &lines))?;
     }
-    let plan = Plan { request: client.request(method, url).headers(headers), delivery: Delivery::Whole };
+    let plan = Plan { request: request.headers(headers), delivery: Delivery::Whole };
     // A copy, since reading a value can run Python that changes the original.
     let mut given = options.copy()?.into_iter().filter(|(_, value)| !value.is_none());
     given.try_fold(plan, |plan, (name, value)| apply(plan, name.extract()?, &value, caller))

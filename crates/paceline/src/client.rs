@@ -117,7 +117,7 @@ impl Client {
 
     /// The settings that apply to `url`.
     pub fn settings(&self, url: impl IntoUrl) -> Result<Settings, Error> {
-        Ok(self.0.routes.find(&url.into_url()?, &self.0.headers)?.site.profile().settings.clone())
+        Ok(self.0.routes.find(&url.into_address()?, &self.0.headers)?.site.profile().settings.clone())
     }
 
     /// The budget that a request to `url` with the client's own headers would spend.

@@ -1,15 +1,23 @@
 //! Reading the caller's URL.
 
-use std::cell::RefCell;
-
-use url::{ParseError, Position, Url};
+use url::Url;
 
 use crate::Error;
+use crate::address::Address;
 
 /// A URL, or text that is one.
 pub trait IntoUrl {
     /// The URL, or an [`Invalid`](crate::ErrorKind::Invalid) error that does not repeat the text.
     fn into_url(self) -> Result<Url, Error>;
+
+    /// The same, as a request keeps it.
+    #[doc(hidden)]
+    fn into_address(self) -> Result<Address, Error>
+    where
+        Self: Sized,
+    {
+        self.into_url().map(Address::from)
+    }
 }
 
 impl IntoUrl for Url {
@@ -29,7 +37,7 @@ impl IntoUrl for &Url {
 
 impl IntoUrl for &str {
     fn into_url(self) -> Result<Url, Error> {
-        match parse(self) {
+        match Url::parse(self) {
             Ok(url) => url.into_url(),
             Err(url::ParseError::RelativeUrlWithoutBase) => {
                 Err(Error::invalid("the URL must start with http:// or https://"))
@@ -37,11 +45,19 @@ impl IntoUrl for &str {
             Err(error) => Err(Error::invalid(format_args!("the URL is not valid: {error}"))),
         }
     }
+
+    fn into_address(self) -> Result<Address, Error> {
+        Address::plain(self).or_else(|text| text.into_url().map(Address::from))
+    }
 }
 
 impl IntoUrl for &String {
     fn into_url(self) -> Result<Url, Error> {
         self.as_str().into_url()
+    }
+
+    fn into_address(self) -> Result<Address, Error> {
+        Address::plain(self).or_else(|text| text.into_url().map(Address::from))
     }
 }
 
@@ -49,45 +65,8 @@ impl IntoUrl for String {
     fn into_url(self) -> Result<Url, Error> {
         self.as_str().into_url()
     }
-}
 
-/// [`Url::parse`], spared the host when it is the same as last time on this thread. The host is most of the work.
-fn parse(text: &str) -> Result<Url, ParseError> {
-    thread_local!(static LAST: RefCell<Option<Url>> = const { RefCell::new(None) });
-    LAST.with_borrow_mut(|last| {
-        if let Some(last) = last
-            && let Some(path) = text.strip_prefix(&last[..Position::BeforePath])
-            // Any other start could be read as more of the host, or as a new one.
-            && matches!(path.as_bytes(), [b'/', next, ..] if next.is_ascii_alphanumeric())
-        {
-            return last.join(path);
-        }
-        let url = Url::parse(text)?;
-        *last = matches!(url.scheme(), "http" | "https").then(|| url.clone());
-        Ok(url)
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_url_reads_the_same_whatever_came_before() {
-        let origins = [
-            "http://a.example",
-            "http://a.example:81",
-            "https://me:pw@a.example",
-            "HTTP://A.example",
-            "data:x",
-        ];
-        let pieces = ["/", "/", "a", "..", ".", "%2e", "\\", "\t", " ", "?", "#", "@", ":", "é", "b.example"];
-        let mut dice = fastrand::Rng::with_seed(1);
-        for _ in 0..20_000 {
-            let mut text = origins[dice.usize(..origins.len()).min(dice.usize(..origins.len()))].to_owned();
-            text.push_str(["/a", "/", ""][dice.usize(..3)]);
-            text.extend((0..dice.usize(..6)).map(|_| pieces[dice.usize(..pieces.len())]));
-            assert_eq!(parse(&text), Url::parse(&text), "{text:?}");
-        }
+    fn into_address(self) -> Result<Address, Error> {
+        Address::plain(self).or_else(|text| text.into_url().map(Address::from))
     }
 }

@@ -28,6 +28,7 @@ pub mod tower;
 
 #[cfg(any(feature = "reqwest", feature = "tower"))]
 mod adapter;
+mod address;
 mod attempt;
 mod body;
 mod budgets;
@@ -47,6 +48,7 @@ mod request;
 mod response;
 mod route;
 mod store;
+mod system;
 
 #[cfg(any(feature = "reqwest", feature = "tower"))]
 pub use adapter::PerRequest;

@@ -13,8 +13,8 @@ use paceline_core::budget::Cost;
 use paceline_core::rate::Unit;
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
-use url::{Position, Url};
 
+use crate::address::Address;
 use crate::{Body, Client, Error, IntoUrl, Limiter, Sender, Signer, Watcher};
 
 const MOST_HEADER_LINES: usize = 1000;
@@ -25,7 +25,7 @@ const LONGEST_URL: usize = 65_000;
 /// A request, and the settings that it overrides.
 pub(crate) struct Request {
     pub method: Method,
-    pub url: Url,
+    pub url: Address,
     /// The path and query to write, where `url` spells them otherwise.
     pub exact_target: Option<Box<PathAndQuery>>,
     pub headers: HeaderMap,
@@ -66,14 +66,14 @@ impl Request {
 
     /// Moves `user:password@` out of the URL, which ends up in responses, into the header that it stands for.
     pub(crate) fn take_userinfo(&mut self) {
-        if self.url.username().is_empty() && self.url.password().is_none() {
+        if !self.url.has_userinfo() {
             return;
         }
         let [user, password] = [self.url.username(), self.url.password().unwrap_or_default()]
             .map(|part| percent_decode_str(part).collect::<Vec<_>>());
         self.headers.insert(AUTHORIZATION, basic_credentials(&user, &password));
         // These fail only for a URL with no host.
-        let _ = (self.url.set_username(""), self.url.set_password(None));
+        let _ = (self.url.to_mut().set_username(""), self.url.to_mut().set_password(None));
     }
 }
 
@@ -119,7 +119,7 @@ pub struct RequestBuilder<C = Client> {
 
 impl<C> RequestBuilder<C> {
     pub(crate) fn new(client: C, method: Method, url: impl IntoUrl) -> Self {
-        let request = url.into_url().map(|url| {
+        let request = url.into_address().map(|url| {
             let mut request = Box::new(Request {
                 method,
                 url,
@@ -161,11 +161,12 @@ impl<C> RequestBuilder<C> {
     /// Adds to the URL's query, escaping as needed: pairs, a map or a struct.
     pub fn query(self, query: &(impl Serialize + ?Sized)) -> Self {
         self.try_change(|request| {
+            let url = request.url.to_mut();
             query
-                .serialize(serde_urlencoded::Serializer::new(&mut request.url.query_pairs_mut()))
+                .serialize(serde_urlencoded::Serializer::new(&mut url.query_pairs_mut()))
                 .map_err(|error| Error::invalid(format_args!("the query cannot be encoded: {error}")))?;
-            if request.url.query() == Some("") {
-                request.url.set_query(None);
+            if url.query() == Some("") {
+                url.set_query(None);
             }
             Ok(())
         })
@@ -295,7 +296,7 @@ impl<C> RequestBuilder<C> {
     /// The URL still picks the host and the budget. A redirect or a signer replaces `target`.
     pub fn exact_target(self, target: &str) -> Self {
         self.try_change(|request| {
-            if request.url[Position::BeforePath..Position::AfterQuery] != *target {
+            if request.url.target() != target {
                 let target = target.parse().ok().filter(|_| target.starts_with('/'));
                 let target = target.ok_or_else(|| Error::invalid("the target is not a path and query"))?;
                 request.exact_target = Some(Box::new(target));

@@ -14,6 +14,7 @@ use http_body::{Frame, SizeHint};
 use serde::de::DeserializeOwned;
 use url::Url;
 
+use crate::address::Address;
 use crate::call::Download;
 use crate::{Error, ErrorKind, redact};
 
@@ -23,13 +24,13 @@ pub struct Response<B = Bytes> {
     pub(crate) status: StatusCode,
     pub(crate) version: Version,
     pub(crate) headers: HeaderMap,
-    pub(crate) url: Url,
+    pub(crate) url: Address,
     pub(crate) attempts: u32,
     pub(crate) body: B,
 }
 
 impl<B> Response<B> {
-    pub(crate) fn new(response: http::Response<B>, url: Url, attempts: u32) -> Self {
+    pub(crate) fn new(response: http::Response<B>, url: Address, attempts: u32) -> Self {
         let (head, body) = response.into_parts();
         Self { status: head.status, version: head.version, headers: head.headers, url, attempts, body }
     }
@@ -52,6 +53,11 @@ impl<B> Response<B> {
     /// The URL that answered, after any redirects.
     pub fn url(&self) -> &Url {
         &self.url
+    }
+
+    /// The text of [`url`](Self::url), which is cheaper to ask for.
+    pub fn url_text(&self) -> &str {
+        self.url.as_str()
     }
 
     /// How many tries it took: 1 if the first worked. Redirect hops are not counted.

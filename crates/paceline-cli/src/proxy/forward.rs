@@ -41,7 +41,7 @@ impl Proxy {
         }
         self.guard.admit(&mut head, caller.reached)?;
         let (route, destination) = self.routes.find(&head.uri)?;
-        let request = self.client.request(head.method, destination.url).exact_target(&destination.target);
+        let request = self.client.request(head.method, &destination.url).exact_target(destination.target());
         let request = request.raw().max_redirects(0).watch(caller.clone());
         Ok((route, headers::pass_on(request, head.headers, &route.headers)?))
     }

@@ -8,6 +8,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri};
 use paceline::{IntoUrl, Url, redact};
 use percent_encoding::utf8_percent_encode;
+use url::Position;
 
 use super::refusal::Refusal;
 use super::{headers, target};
@@ -31,9 +32,15 @@ pub(super) struct Route {
 
 /// Where one request goes.
 pub(super) struct Destination {
-    pub(super) url: Url,
+    pub(super) url: String,
+    path_at: usize,
+}
+
+impl Destination {
     /// The path and query as the caller spelled them.
-    pub(super) target: String,
+    pub(super) fn target(&self) -> &str {
+        &self.url[self.path_at..]
+    }
 }
 
 impl Routes {
@@ -149,20 +156,16 @@ impl Route {
     /// `rest` is empty or starts with a slash.
     fn destination(&self, rest: &str, query: Option<&str>) -> Destination {
         let (base, added) = (self.url.path(), self.url.query());
-        let mut target =
-            String::with_capacity(self.url.as_str().len() + rest.len() + query.map_or(0, str::len));
-        target.push_str(if rest.is_empty() { base } else { base.strip_suffix('/').unwrap_or(base) });
-        target.push_str(rest);
-        let mut url = self.url.clone();
-        url.set_path(&target);
-        let path_length = target.len();
+        let mut url =
+            String::with_capacity(self.url.as_str().len() + rest.len() + query.map_or(0, str::len) + 1);
+        url.push_str(&self.url[..Position::BeforePath]);
+        let path_at = url.len();
+        url.push_str(if rest.is_empty() { base } else { base.strip_suffix('/').unwrap_or(base) });
+        url.push_str(rest);
         for (mark, query) in ["?", "&"].into_iter().zip([query, added].into_iter().flatten()) {
-            target.extend([mark, query]);
+            url.extend([mark, query]);
         }
-        if query.is_some() {
-            url.set_query(target.get(path_length + 1..));
-        }
-        Destination { url, target }
+        Destination { url, path_at }
     }
 }
 

@@ -93,6 +93,9 @@ impl Record {
     /// How many parts a record has. A change touches few of them, and a store need only write those.
     pub const PARTS: usize = FIRST_HISTORY + WINDOWS;
 
+    /// The parts that nearly every send changes.
+    pub const BUSIEST_PARTS: [usize; 2] = [HEAD, FIRST_WINDOW];
+
     /// Where part `index` lies in [`Self::words`].
     pub const fn part(index: usize) -> Range<usize> {
         let (start, size) = match index {

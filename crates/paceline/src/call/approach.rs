@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
+use url::{Position, Url};
 
 use crate::lane::{Blocked, Clearance, Patience, Preparation};
 use crate::net::{Connection, Wanted};
@@ -62,14 +63,14 @@ impl<'a> Approach<'a, '_> {
         };
         let mut draft = Draft {
             method: method.clone(),
-            url: url.clone(),
+            url: Url::clone(url),
             headers: headers.clone(),
             body: body.as_bytes().cloned(),
         };
         signer.sign(&mut draft).await.map_err(|error| {
             Error::invalid("the signer failed").with(|details| details.source = Some(error))
         })?;
-        if draft.url[..url::Position::BeforePath] != url[..url::Position::BeforePath] {
+        if draft.url[..Position::BeforePath] != *url.before_path() {
             return Err(Error::invalid("the signer may change the URL's path and query, but not its origin"));
         }
         self.signed = Some(Box::new((draft, Instant::now())));

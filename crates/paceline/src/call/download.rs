@@ -12,9 +12,10 @@ use http_body_util::BodyExt;
 use tokio::time::Instant;
 
 use super::watchdog::Watchdog;
+use crate::address::Address;
 use crate::decode::{self, DecodeError};
 use crate::net::Incoming;
-use crate::{Error, ErrorKind, Fault, SendError};
+use crate::{Error, ErrorKind, Fault, SendError, redact};
 
 /// A body that is being read whole must grow by this much within each `timeout`. Otherwise a byte now and
 /// then would hold its caller for ever.
@@ -31,12 +32,12 @@ pub(crate) struct Download {
     received: u64,
     max_body: u64,
     /// For the errors of a stream.
-    pub(super) url: String,
+    pub(super) url: Option<Box<Address>>,
 }
 
 impl Download {
     pub(super) fn new(body: Incoming, watchdog: Watchdog, max_body: u64) -> Self {
-        Self { body, watchdog, is_decoded: false, received: 0, max_body, url: String::new() }
+        Self { body, watchdog, is_decoded: false, received: 0, max_body, url: None }
     }
 
     /// Undoes the `Content-Encoding` of `headers`, and makes them describe the result.
@@ -107,6 +108,8 @@ impl Download {
             }
             if joined.is_empty() {
                 joined.reserve(expected.min(MOST_RESERVED).max(self.received) as usize);
+                #[cfg(target_os = "linux")]
+                crate::system::prefer_huge_pages(&mut joined);
                 joined.extend_from_slice(&std::mem::take(&mut first));
             }
             joined.extend_from_slice(&data);
@@ -134,6 +137,6 @@ impl Download {
             _ => ErrorKind::Exhausted,
         };
         Error::new(kind, format_args!("the body broke off after {} bytes: {error}", self.received))
-            .with(|details| details.url = Some(self.url.clone()))
+            .with(|details| details.url = self.url.as_ref().map(|url| redact::url(url)))
     }
 }

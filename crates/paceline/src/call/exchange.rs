@@ -10,16 +10,16 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use paceline_core::budget::Report;
 use paceline_core::reading::{Reading, Reply, Verdict};
 use tokio::time::{Instant, timeout};
-use url::{Position, Url};
 
 use super::download::Download;
 use super::watchdog::Watchdog;
 use super::{Call, Delivery, redirect};
+use crate::address::Address;
 use crate::lane::Flight;
 use crate::net::{Connection, Incoming};
 use crate::route::{Profile, Route};
 use crate::store::Note;
-use crate::{BodyStream, Draft, Error, ErrorKind, SendError, Upload, decode, redact};
+use crate::{BodyStream, Draft, Error, ErrorKind, SendError, Upload, decode};
 
 /// A reply up to this size is read whole even for a caller who streams, if it failed or is being forwarded.
 const SMALL_BODY: u64 = 1 << 20;
@@ -123,7 +123,7 @@ impl Call<'_> {
         let reply = received.map(|received| {
             let rest = (!is_over).then(|| {
                 download.watchdog.flight.keep();
-                download.url = redact::url(&self.request.url);
+                download.url = Some(self.request.url.clone().into());
                 Box::new(download)
             });
             http::Response::from_parts(head, BodyStream { received, rest })
@@ -140,7 +140,7 @@ impl Call<'_> {
     ) -> Result<http::Request<Upload>, Error> {
         let request = &*self.request;
         let (signed_url, mut headers) = match signed {
-            Some(draft) => (Some(draft.url), draft.headers),
+            Some(draft) => (Some(Address::from(draft.url)), draft.headers),
             None if request.headers.is_empty() => (None, HeaderMap::with_capacity(6)),
             None => (None, request.headers.clone()),
         };
@@ -157,7 +157,7 @@ impl Call<'_> {
         (*outgoing.method_mut(), *outgoing.headers_mut()) = (request.method.clone(), headers);
         match connection {
             Some(connection) => connection.address(&route.origin.pool, url, &mut outgoing),
-            None => absolute(url).map(|uri| *outgoing.uri_mut() = uri),
+            None => url.without_fragment().parse().map(|uri| *outgoing.uri_mut() = uri),
         }
         .map_err(|error| Error::invalid(format_args!("the URL cannot be sent: {error}")))?;
         if let Some(target) = request.exact_target.as_deref().filter(|_| signed_url.is_none()) {
@@ -234,10 +234,6 @@ impl Call<'_> {
 
 pub(super) fn unreadable_body(error: std::io::Error) -> Error {
     Error::invalid(format_args!("the request's body cannot be read: {error}"))
-}
-
-fn absolute(url: &Url) -> Result<http::Uri, http::uri::InvalidUri> {
-    url[..Position::AfterQuery].parse()
 }
 
 fn state_length(headers: &mut HeaderMap, method: &Method, upload: &mut Upload) -> Result<(), Error> {

@@ -69,7 +69,7 @@ pub(super) fn follow(request: &mut Request, status: StatusCode, location: &[u8])
         (request.signer, request.limiter) = (None, None);
         request.sender.take_if(|sender| sender.adds_credentials());
     }
-    (request.url, request.exact_target) = (target, None);
+    (request.url, request.exact_target) = (target.into(), None);
     request.take_userinfo();
     Ok(())
 }

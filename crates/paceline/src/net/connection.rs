@@ -6,11 +6,11 @@ use bytes::Bytes;
 use http::header::{HOST, PROXY_AUTHORIZATION};
 use http::uri::{Authority, InvalidUri};
 use http::{Request, Response, StatusCode, Uri};
-use url::{Position, Url};
 
 use super::http1::Http1;
 use super::http2::StreamClaim;
 use super::{Incoming, Pool};
+use crate::address::Address;
 use crate::{SendError, Upload};
 
 /// A connection that could write a request this instant.
@@ -24,10 +24,10 @@ impl Connection {
     pub(crate) fn address(
         &self,
         pool: &Pool,
-        url: &Url,
+        url: &Address,
         request: &mut Request<Upload>,
     ) -> Result<(), InvalidUri> {
-        let mut start = Position::BeforeScheme;
+        let mut written = url.without_fragment();
         if let Self::Http1(connection) = self {
             let headers = request.headers_mut();
             headers.entry(HOST).or_insert_with(|| pool.host.clone());
@@ -35,17 +35,15 @@ impl Connection {
                 Some(proxy) => {
                     headers.extend(proxy.authorization.clone().map(|value| (PROXY_AUTHORIZATION, value)))
                 }
-                None => start = Position::BeforePath,
+                None => written = url.target(),
             }
         } else if let Some(host) = request.headers_mut().remove(HOST) {
             // RFC 9113 8.3.1: the caller's own `Host` is the authority, and must not stand beside another.
-            let (host, target) =
-                (Authority::try_from(host.as_bytes())?, &url[Position::BeforePath..Position::AfterQuery]);
+            let (host, target) = (Authority::try_from(host.as_bytes())?, url.target());
             *request.uri_mut() = format!("{}://{host}{target}", url.scheme()).parse()?;
             return Ok(());
         }
-        *request.uri_mut() =
-            Uri::from_maybe_shared(Bytes::copy_from_slice(url[start..Position::AfterQuery].as_bytes()))?;
+        *request.uri_mut() = Uri::from_maybe_shared(Bytes::copy_from_slice(written.as_bytes()))?;
         Ok(())
     }
 

@@ -12,11 +12,11 @@ use foldhash::HashMap;
 use http::HeaderMap;
 use paceline_core::service::Service;
 use parking_lot::RwLock;
-use url::{Position, Url};
 
 pub(crate) use site::{Profile, Site, Subject};
 
 use crate::Error;
+use crate::address::Address;
 use crate::lane::{Health, Lane};
 use crate::net::{Connector, Pool};
 use crate::settings::{Config, Options, Value};
@@ -100,19 +100,20 @@ impl Routes {
     }
 
     /// `url` has no userinfo.
-    pub(crate) fn find(&self, url: &Url, headers: &HeaderMap) -> Result<Route, Error> {
-        let known = self.table.read().origins.get(&url[..Position::BeforePath]).cloned();
+    pub(crate) fn find(&self, url: &Address, headers: &HeaderMap) -> Result<Route, Error> {
+        let known = self.table.read().origins.get(url.before_path()).cloned();
         let origin = known.map_or_else(|| self.add(url), Ok)?;
         let (last, others) = origin.sites.split_last().expect("an origin has a site");
-        let site = others.iter().find(|site| site.covers(url.path())).unwrap_or(last).clone();
-        let lane = site.lane(url.path(), headers)?;
+        let path = url.path();
+        let site = others.iter().find(|site| site.covers(path)).unwrap_or(last).clone();
+        let lane = site.lane(path, headers)?;
         Ok(Route { origin, site, lane })
     }
 
     #[cold]
-    fn add(&self, url: &Url) -> Result<Arc<Origin>, Error> {
+    fn add(&self, url: &Address) -> Result<Arc<Origin>, Error> {
         let mut table = self.table.write();
-        let key = &url[..Position::BeforePath];
+        let key = url.before_path();
         if let Some(origin) = table.origins.get(key) {
             return Ok(origin.clone());
         }

@@ -7,7 +7,7 @@ use paceline_core::Moment;
 use xxhash_rust::xxh3::xxh3_64;
 
 #[cfg(windows)]
-use super::system::uptime;
+use crate::system::uptime;
 
 /// Eighteen years, so that sends made before a reboot have a place on the new clock.
 const ORIGIN: Moment = Moment::from_nanos(1 << 59);

@@ -9,7 +9,6 @@ mod ledger;
 mod memory;
 #[cfg(feature = "redis")]
 mod redis;
-mod system;
 
 use std::sync::Arc;
 use std::time::Duration;

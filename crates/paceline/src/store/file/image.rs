@@ -41,9 +41,9 @@ pub(super) struct Anchor {
 }
 
 /// Where part `index` lies in [`Image::words`].
-#[inline]
+#[inline(always)]
 pub(super) fn part(index: usize) -> Range<usize> {
-    static BOUNDS: [(usize, usize); PARTS] = {
+    const BOUNDS: [(usize, usize); PARTS] = {
         let (anchor, record) = (offset_of!(Image, anchor) / 8, offset_of!(Image, record) / 8);
         let mut bounds = [(anchor, record); PARTS];
         let mut index = 0;
@@ -66,7 +66,7 @@ pub(super) fn each_bit(mut bits: u64) -> impl Iterator<Item = usize> {
     })
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn checksum(words: &[u64]) -> u64 {
     xxh3_64(bytemuck::cast_slice(words))
 }
@@ -76,7 +76,7 @@ impl Image {
     pub(super) fn unused(now: Moment) -> Self {
         let anchor = Anchor { lineage: clock::unique(), boot: clock::boot(), at: now, wall: clock::wall() };
         let mut image = Self { anchor, ..Self::zeroed() };
-        image.seal(EVERY_PART);
+        (0..PARTS).for_each(|index| image.seal(index));
         image
     }
 
@@ -88,12 +88,10 @@ impl Image {
         bytemuck::cast_mut(self)
     }
 
-    /// Brings the checksums of the `changed` parts up to date.
-    #[inline]
-    pub(super) fn seal(&mut self, changed: u64) {
-        for index in each_bit(changed) {
-            self.sums[index] = checksum(&self.words()[part(index)]);
-        }
+    /// Brings the checksum of part `index` up to date.
+    #[inline(always)]
+    pub(super) fn seal(&mut self, index: usize) {
+        self.sums[index] = checksum(&self.words()[part(index)]);
     }
 
     /// Anchors the record at `now`, first moving it to this boot's clock if it is on another's.

@@ -14,10 +14,11 @@ use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
 use paceline_core::Moment;
+use paceline_core::budget::Record;
 
 use super::image::{self, EVERY_PART, Image, checksum, each_bit, part};
 use crate::store::clock;
-use crate::store::system::Mapping;
+use crate::system::Mapping;
 
 /// The state word has a cache line to itself.
 const FIRST_IMAGE: usize = 8;
@@ -84,6 +85,9 @@ impl StateWord {
 pub(super) struct StateFile {
     mapping: Mapping<WORDS>,
     label: Vec<u8>,
+    /// Its device and inode, which no other file can be given while this one is mapped.
+    #[cfg(unix)]
+    identity: (u64, u64),
 }
 
 impl StateFile {
@@ -111,7 +115,12 @@ impl StateFile {
         if label.is_empty() {
             file.set_len(LABEL_AT)?;
         }
-        Ok(Some(Self { mapping: Mapping::new(&file)?, label }))
+        Ok(Some(Self {
+            mapping: Mapping::new(&file)?,
+            label,
+            #[cfg(unix)]
+            identity: identity(&file.metadata()?),
+        }))
     }
 
     /// Puts a successor in the place of this retired file. The state word elects one draft, and a draft
@@ -140,6 +149,13 @@ impl StateFile {
 
     /// Whether `path` still leads to this file, and it has its full length.
     pub(super) fn is_at(&self, path: &Path) -> bool {
+        // One system call in place of five, and a slow budget asks on every send.
+        #[cfg(unix)]
+        if fs::metadata(path).is_ok_and(|found| {
+            identity(&found) == self.identity && found.len() == LABEL_AT + self.label.len() as u64
+        }) {
+            return true;
+        }
         File::open(path).and_then(|file| read_label(&file)).is_ok_and(|label| label == self.label)
     }
 
@@ -216,15 +232,17 @@ impl StateFile {
     /// Copies into `image` the published parts that differ from its own, and those in `forced`. If any is
     /// damaged, it changes nothing and returns false.
     pub(super) fn load(&self, word: StateWord, image: &mut Image, forced: u64) -> bool {
+        let differing = forced | self.mapping.access(|words| differing(word.published(words), image));
+        if differing == 0 {
+            return true;
+        }
         let mut staged = Image::zeroed();
-        let differing = self.mapping.access(|words| {
+        self.mapping.access(|words| {
             let published = word.published(words);
-            let differing = forced | differing(published, image);
             for range in each_bit(differing).flat_map(|index| [index..index + 1, part(index)]) {
                 let copies = staged.words_mut()[range.clone()].iter_mut().zip(&published[range]);
                 copies.for_each(|(own, shared)| *own = shared.load(Relaxed));
             }
-            differing
         });
         if each_bit(differing).any(|index| checksum(&staged.words()[part(index)]) != staged.sums[index]) {
             return false;
@@ -250,18 +268,35 @@ impl StateFile {
         if changed == 0 {
             return self.swap(word.locked(), word).then_some(word);
         }
-        image.seal(changed);
         let next = word.next();
         self.mapping.access(|words| {
             let spare = next.published(words);
-            for index in each_bit(changed | stale.unwrap_or_else(|| differing(spare, image))) {
-                spare[index].store(image.sums[index], Relaxed);
-                let copies = spare[part(index)].iter().zip(&image.words()[part(index)]);
-                copies.for_each(|(shared, own)| shared.store(*own, Relaxed));
+            let outdated = changed | stale.unwrap_or_else(|| differing(spare, image));
+            // Named one by one, these parts have lengths that are known when compiling, so their loops unroll.
+            let [head, window] = Record::BUSIEST_PARTS;
+            if outdated & 1 << head != 0 {
+                write_part(spare, image, head, changed);
+            }
+            if outdated & 1 << window != 0 {
+                write_part(spare, image, window, changed);
+            }
+            for index in each_bit(outdated & !(1 << head | 1 << window)) {
+                write_part(spare, image, index, changed);
             }
             words[0].compare_exchange(word.locked().0, next.0, Release, Relaxed).is_ok().then_some(next)
         })
     }
+}
+
+/// Copies one part of `image` to `shared`, with a new checksum if it is among the `changed`.
+#[inline(always)]
+fn write_part(shared: &[AtomicU64; image::WORDS], image: &mut Image, index: usize, changed: u64) {
+    if changed & 1 << index != 0 {
+        image.seal(index);
+    }
+    shared[index].store(image.sums[index], Relaxed);
+    let copies = shared[part(index)].iter().zip(&image.words()[part(index)]);
+    copies.for_each(|(shared, own)| shared.store(*own, Relaxed));
 }
 
 /// A bit for each part of `shared` that is not the same in `image`.
@@ -269,6 +304,12 @@ impl StateFile {
 fn differing(shared: &[AtomicU64; image::WORDS], image: &Image) -> u64 {
     let sums = image.sums.iter().zip(shared).enumerate();
     sums.fold(0, |bits, (index, (own, shared))| bits | u64::from(*own != shared.load(Relaxed)) << index)
+}
+
+#[cfg(unix)]
+fn identity(file: &fs::Metadata) -> (u64, u64) {
+    use std::os::unix::fs::MetadataExt;
+    (file.dev(), file.ino())
 }
 
 /// The name in the label of the file at `path`.

@@ -147,7 +147,7 @@ fn the_wall_clock_counts_across_a_reboot_and_only_then() {
         (image.anchor.boot, image.anchor.wall) = (1, wall);
         Budget::new(&mut image.record, None).hold(start, 10 * HOUR);
         image.drop_anchor(boot, now, wall_now);
-        image.seal(ANCHOR_PART);
+        image.seal(ANCHOR_PART.ilog2() as usize);
         Budget::new(&mut image.record, None)
             .state(now, None)
             .hold

@@ -23,7 +23,7 @@ use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Key, Ledger, Store, StoreError, layout, system};
+use super::{Key, Ledger, Store, StoreError, layout};
 use crate::per_process::PerProcess;
 use crate::settings::Share;
 use account::Account;
@@ -153,7 +153,7 @@ fn start_thread() -> io::Result<Handle> {
             Err(error) => drop(sender.send(Err(error))),
         },
     )?;
-    system::at_exit(finish_deliveries);
+    crate::system::at_exit(finish_deliveries);
     started.recv().map_err(io::Error::other)?
 }
 

@@ -1,4 +1,4 @@
-//! The stores' only unsafe code: what they need of the operating system that has no safe interface.
+//! The library's only unsafe code: what it needs of the operating system that has no safe interface.
 
 #![allow(unsafe_code)]
 
@@ -10,10 +10,10 @@ use memmap2::{MmapOptions, MmapRaw};
 
 /// The first `WORDS` words of a file, shared with every process that maps it. If the file is cut short,
 /// they become private zeroes rather than a fatal signal.
-pub(super) struct Mapping<const WORDS: usize>(MmapRaw);
+pub(crate) struct Mapping<const WORDS: usize>(MmapRaw);
 
 impl<const WORDS: usize> Mapping<WORDS> {
-    pub(super) fn new(file: &File) -> io::Result<Self> {
+    pub(crate) fn new(file: &File) -> io::Result<Self> {
         #[cfg(unix)]
         truncation::watch();
         MmapOptions::new().len(WORDS * 8).map_raw(file).map(Self)
@@ -21,7 +21,7 @@ impl<const WORDS: usize> Mapping<WORDS> {
 
     /// `work` must not reach into another mapping.
     #[inline]
-    pub(super) fn access<T>(&self, work: impl FnOnce(&[AtomicU64; WORDS]) -> T) -> T {
+    pub(crate) fn access<T>(&self, work: impl FnOnce(&[AtomicU64; WORDS]) -> T) -> T {
         #[cfg(unix)]
         let _in_use = truncation::InUse::new(self.0.as_mut_ptr(), WORDS * 8);
         // SAFETY: the mapping is page-aligned, this long, and outlives the borrow. Every bit pattern is a
@@ -104,7 +104,7 @@ mod truncation {
 
 /// Nanoseconds since the machine started, time asleep included.
 #[cfg(windows)]
-pub(super) fn uptime() -> u64 {
+pub(crate) fn uptime() -> u64 {
     let mut ticks = 0;
     // SAFETY: the pointer is to a live `u64`.
     unsafe { windows_sys::Win32::System::WindowsProgramming::QueryInterruptTimePrecise(&mut ticks) };
@@ -113,7 +113,20 @@ pub(super) fn uptime() -> u64 {
 
 /// Has `work` run when the process exits normally.
 #[cfg(feature = "redis")]
-pub(super) fn at_exit(work: extern "C" fn()) {
+pub(crate) fn at_exit(work: extern "C" fn()) {
     // SAFETY: registering has no preconditions, and a panic cannot unwind out of an `extern "C"` function.
     unsafe { libc::atexit(work) };
+}
+
+/// Asks for the unused part of `buffer` in huge pages. Faults on small ones are most of a large body's cost.
+#[cfg(target_os = "linux")]
+pub(crate) fn prefer_huge_pages(buffer: &mut bytes::BytesMut) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let spare = buffer.spare_capacity_mut();
+    let skipped = spare.as_ptr().align_offset(HUGE_PAGE);
+    if let Some(aligned) = spare.get_mut(skipped..).filter(|aligned| aligned.len() >= HUGE_PAGE) {
+        let length = aligned.len() / HUGE_PAGE * HUGE_PAGE;
+        // SAFETY: the range is ours, and this advice changes neither its contents nor who may use it.
+        unsafe { libc::madvise(aligned.as_mut_ptr().cast(), length, libc::MADV_HUGEPAGE) };
+    }
 }
