@@ -42,7 +42,7 @@ pub struct Permit {
     pub at: Moment,
     /// Its claim on the in-flight cap, if it is tracked.
     pub lease: Lease,
-    /// What the budget needs to know of it when its reply comes.
+    /// What the budget needs to know of it when its reply comes, if it is tracked.
     pub stamp: Stamp,
 }
 

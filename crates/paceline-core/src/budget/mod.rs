@@ -76,7 +76,7 @@ impl<'a> Budget<'a> {
         let at = if late { obstacles.pace.max(obstacles.hold.0).max(now - CATCH_UP) } else { now };
         self.withdraw(&turn);
         let interval = if ask.bypass { self.interval(ask.limits) } else { obstacles.interval };
-        let mut stamp = self.stamp(now, at, interval);
+        let mut stamp = if ask.tracked { self.stamp(now, at, interval) } else { Stamp::default() };
         self.count(at, ask.limits, ask.cost, obstacles.hold.0);
         let lease = Lease::at(now);
         if ask.tracked {

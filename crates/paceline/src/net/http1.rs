@@ -18,7 +18,7 @@ use tokio::time::{Instant, Sleep};
 use super::connect::ForwardProxy;
 use super::relay::Relay;
 use super::stream::Stream;
-use super::wire::{Outflow, Wire};
+use super::wire::{Inflow, Outflow, Wire};
 use super::{LARGEST_HEAD, MOST_HEADER_LINES, failure, send_failure};
 use crate::body::Progress;
 use crate::{SendError, Upload};
@@ -28,6 +28,7 @@ pub(crate) struct Http1 {
     /// `None` once it has ended.
     connection: Option<Connection<TokioIo<Wire>, Upload>>,
     relay: Relay,
+    inflow: Arc<Inflow>,
     outflow: Arc<Outflow>,
     upload: Option<Progress>,
     /// The server said yes before it had the whole request. The response is not over until it has.
@@ -57,19 +58,22 @@ fn is_sending(upload: &Option<Progress>, outflow: &Outflow) -> bool {
 
 impl Http1 {
     pub(super) async fn start(stream: Stream, proxy: Option<ForwardProxy>) -> hyper::Result<Box<Self>> {
-        let outflow = Arc::<Outflow>::default();
+        let relay = Relay::new();
+        let wire = Wire::new(stream, relay.waker().clone());
+        let (inflow, outflow) = (wire.inflow.clone(), wire.outflow.clone());
         // RFC 9112 5.1 and 5.2 have a client mend these, not refuse them.
         let (sender, connection) = Builder::new()
             .allow_spaces_after_header_name_in_responses(true)
             .allow_obsolete_multiline_headers_in_responses(true)
             .max_headers(MOST_HEADER_LINES)
             .max_header_size(LARGEST_HEAD)
-            .handshake(TokioIo::new(Wire { stream, outflow: outflow.clone() }))
+            .handshake(TokioIo::new(wire))
             .await?;
         Ok(Box::new(Self {
             sender,
             connection: Some(connection),
-            relay: Relay::new(),
+            relay,
+            inflow,
             outflow,
             upload: None,
             owes_upload: false,
@@ -84,7 +88,7 @@ impl Http1 {
 
     /// Whether it could take a request, as far as the runtime has seen.
     pub(super) fn is_ready(&mut self) -> bool {
-        if self.relay.is_woken() || !self.sender.is_ready() {
+        if !self.inflow.is_quiet() || self.outflow.is_behind() || !self.sender.is_ready() {
             self.relay.once(|cx| advance(&mut self.connection, cx));
         }
         !self.is_spoilt && self.connection.is_some() && self.sender.is_ready() && !self.outflow.is_behind()

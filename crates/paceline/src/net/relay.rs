@@ -48,8 +48,13 @@ impl Relay {
         Self { waker: signal.clone().into(), signal }
     }
 
+    /// The waker that every round is run with.
+    pub(super) fn waker(&self) -> &Waker {
+        &self.waker
+    }
+
     /// Whether anything has happened since the last round began.
-    pub(super) fn is_woken(&self) -> bool {
+    fn is_woken(&self) -> bool {
         self.signal.state.load(Acquire) == WOKEN
     }
 

@@ -4,16 +4,51 @@ use std::io::{self, ErrorKind, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::task::{Context, Poll, Wake, Waker};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::stream::Stream;
 
 pub(super) struct Wire {
-    pub stream: Stream,
+    stream: Stream,
     pub outflow: Arc<Outflow>,
+    pub inflow: Arc<Inflow>,
+    /// For writes too, since a TLS write that fails reads the reason, and leaves its own waker for that.
+    on_inflow: Waker,
+}
+
+impl Wire {
+    /// It must only ever be polled with `waker`.
+    pub(super) fn new(stream: Stream, waker: Waker) -> Self {
+        let inflow = Arc::new(Inflow { is_quiet: AtomicBool::new(false), waker });
+        Self { stream, outflow: Arc::default(), on_inflow: inflow.clone().into(), inflow }
+    }
+
+    fn poll<T>(&mut self, act: impl FnOnce(Pin<&mut Stream>, &mut Context<'_>) -> T) -> T {
+        act(Pin::new(&mut self.stream), &mut Context::from_waker(&self.on_inflow))
+    }
+}
+
+/// Tells the socket's wakes from those of hyper's own parts.
+pub(super) struct Inflow {
+    is_quiet: AtomicBool,
+    waker: Waker,
+}
+
+impl Inflow {
+    /// Whether the last read found nothing, and the runtime has seen nothing come since.
+    pub(super) fn is_quiet(&self) -> bool {
+        self.is_quiet.load(SeqCst)
+    }
+}
+
+impl Wake for Inflow {
+    fn wake(self: Arc<Self>) {
+        self.is_quiet.store(false, SeqCst);
+        self.waker.wake_by_ref();
+    }
 }
 
 /// What hyper does not tell of its writes.
@@ -55,10 +90,20 @@ impl Outflow {
 impl AsyncRead for Wire {
     fn poll_read(
         mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
+        _: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buffer)
+        // hyper asks several times for each reply.
+        if self.inflow.is_quiet() {
+            return Poll::Pending;
+        }
+        // Before the read, so that a wake during it stands.
+        self.inflow.is_quiet.store(true, SeqCst);
+        let read = self.poll(|stream, cx| stream.poll_read(cx, buffer));
+        if read.is_ready() {
+            self.inflow.is_quiet.store(false, Relaxed);
+        }
+        read
     }
 }
 
@@ -69,10 +114,10 @@ impl AsyncWrite for Wire {
 
     fn poll_write_vectored(
         mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
+        _: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let write = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
+        let write = self.poll(|stream, cx| stream.poll_write_vectored(cx, slices));
         self.outflow.after(write)
     }
 
@@ -80,14 +125,14 @@ impl AsyncWrite for Wire {
         self.stream.is_write_vectored()
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_flush(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         // hyper flushes only once it has written all that it holds.
         self.outflow.is_behind.store(false, Relaxed);
-        let flush = Pin::new(&mut self.stream).poll_flush(cx);
+        let flush = self.poll(Stream::poll_flush);
         self.outflow.after(flush)
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
+    fn poll_shutdown(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll(Stream::poll_shutdown)
     }
 }
