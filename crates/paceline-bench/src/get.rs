@@ -11,13 +11,16 @@ const ROUNDS: usize = 31;
 pub(crate) fn run(rows: &str) {
     let upstream = Upstream::start();
     heading(&["One command", "Paceline", "curl", "Ratio"]);
-    for variant in Variant::ALL
-        .into_iter()
-        .filter(|variant| *variant != Variant::ManyHosts && variant.name().contains(rows))
-    {
+    let whole = Variant::ALL.into_iter().filter(|variant| *variant != Variant::ManyHosts);
+    // curl always prints a body as it comes, and so cannot retry one that is cut.
+    for (variant, streams) in whole.map(|variant| (variant, false)).chain([(Variant::Reply100Mb, true)]) {
+        let name = format!("{}{}", variant.name(), if streams { " with `--stream`" } else { "" });
+        if !name.contains(rows) {
+            continue;
+        }
         let mut ours = Command::new(command());
         ours.args(["get", "--rate", &format!("{HIGH_RATE}/s"), "--ca-bundle"]).arg(upstream.certificate());
-        ours.env("PACELINE_STATE_DIR", upstream.state_dir());
+        ours.args(streams.then_some("--stream")).env("PACELINE_STATE_DIR", upstream.state_dir());
         let mut curl = Command::new("curl");
         curl.args(["--silent", "--fail", "--cacert"]).arg(upstream.certificate());
         let mut commands = [ours, curl];
@@ -37,7 +40,7 @@ pub(crate) fn run(rows: &str) {
             });
             let costs = interleaved(ROUNDS, &mut contenders);
             row(&[
-                &format!("{}, {measure}", variant.name()),
+                &format!("{name}, {measure}"),
                 &show(costs[0]),
                 &show(costs[1]),
                 &ratio(costs[0], costs[1]),
