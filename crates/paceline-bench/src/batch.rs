@@ -117,9 +117,10 @@ pub(crate) fn at_scale(rows: &str) {
         "Rows",
         "First run",
         "CPU a row",
-        "Resumed",
-        "Resumed, reordered",
+        "Run again",
         "Peak memory",
+        "Again, reordered",
+        "Its peak memory",
     ]);
     for (job, input, output) in [
         ("list to JSON lines", "in.txt", "out.jsonl"),
@@ -131,19 +132,20 @@ pub(crate) fn at_scale(rows: &str) {
             if !format!("{job} {count}.").contains(rows) {
                 continue;
             }
-            let (mut peak, flags) = (0, if input == "in.txt" { &[] } else { &table[..] });
-            let mut timed = || {
-                let started = Instant::now();
-                let cpu = measure::cpu_of_children(|| peak = peak.max(bench.paceline(input, output, flags)));
-                (started.elapsed(), cpu / count)
+            let flags = if input == "in.txt" { &[] } else { &table[..] };
+            let timed = || {
+                let (started, mut peak) = (Instant::now(), 0);
+                let cpu = measure::cpu_of_children(|| peak = bench.paceline(input, output, flags));
+                (show(started.elapsed()), show(cpu / count), peak)
             };
+            let megabytes = |bytes: u64| format!("{} MB", bytes.div_ceil(1_000_000));
             bench.forget_results();
             write_input(&bench, input, &base, 0..count);
-            let ((first, cpu), (resumed, _)) = (timed(), timed());
+            let ((first, cpu, first_peak), (again, _, peak)) = (timed(), timed());
             write_input(&bench, input, &base, (0..count).rev());
-            let [first, cpu, resumed, reordered] = [first, cpu, resumed, timed().0].map(show);
-            let peak = format!("{} MB", peak.div_ceil(1_000_000));
-            measure::row(&[job, &count.to_string(), &first, &cpu, &resumed, &reordered, &peak]);
+            let (reordered, _, last_peak) = timed();
+            let [peak, last_peak] = [first_peak.max(peak), last_peak].map(megabytes);
+            measure::row(&[job, &count.to_string(), &first, &cpu, &again, &peak, &reordered, &last_peak]);
         }
     }
 }

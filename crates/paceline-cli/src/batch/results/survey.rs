@@ -72,7 +72,8 @@ impl Survey {
             Self { spots, unclaimed: Vec::new(), is_tidy: true, results_end: None, spare_end: None };
         let Some(files) = files else { return Ok(survey) };
         let Some(mut results) = LogReader::open(&files.results)? else { return Ok(survey) };
-        let mut loose = Vec::new();
+        // Room that is never touched costs nothing, whereas growing would hold two copies at once.
+        let mut loose = Vec::with_capacity(plan.len());
         let mut keep = |head: Head, offset, standing| {
             let cost_nothing = head.outcome == Outcome::Invalid && head.attempts == 0;
             if !retry.covers(head.outcome) && !cost_nothing {
