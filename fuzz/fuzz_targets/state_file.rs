@@ -36,5 +36,6 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     }
     open().release().unwrap();
     let taken = (0..4).filter(|_| open().try_acquire().unwrap()).count();
-    assert!(matches!(taken, 2 | 3));
+    // A bucket comes out of a hold with one token, and a rebuilt one has all three.
+    assert!(matches!(taken, 1..=3));
 });

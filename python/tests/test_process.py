@@ -299,9 +299,11 @@ def test_importing_leaves_huge_pages_as_they_were():
     source = """
 import ctypes
 GET_THP_DISABLE = 42
+advised = lambda: sum("hg" in line.split() for line in open("/proc/self/smaps") if line.startswith("VmFlags"))
+advised_before = advised()
 before = ctypes.CDLL(None).prctl(GET_THP_DISABLE, 0, 0, 0, 0)
 import paceline
 paceline.Client()
-print(ctypes.CDLL(None).prctl(GET_THP_DISABLE, 0, 0, 0, 0) - before)
+print(ctypes.CDLL(None).prctl(GET_THP_DISABLE, 0, 0, 0, 0) - before, advised() - advised_before)
 """
-    assert subprocess.check_output([sys.executable, "-c", source], text=True) == "0\n"
+    assert subprocess.check_output([sys.executable, "-c", source], text=True) == "0 0\n"

@@ -58,7 +58,8 @@ enum Command {
 impl Command {
     fn run(self) -> anyhow::Result<Exit> {
         signals::survive_file_size_limit()?;
-        // Their many half-used buffers would take twice the memory in huge pages.
+        // Their many half-used buffers would take twice the memory in huge pages, which the allocator asks for
+        // when `cargo install` has not read `.cargo/config.toml`.
         #[cfg(target_os = "linux")]
         if matches!(self, Self::Batch(_) | Self::Proxy(_)) {
             let _ = rustix::thread::disable_transparent_huge_pages(true);

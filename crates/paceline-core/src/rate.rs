@@ -45,6 +45,9 @@ impl FromStr for Unit {
         if name.len() > unit.0.len() || !name.bytes().all(|b| b.is_ascii_lowercase() || b == b'_') {
             return Err(InvalidRate(format!("{text:?} is not a unit: use up to 16 letters, such as tokens")));
         }
+        if name == "k" {
+            return Err(InvalidRate("k is not a unit: it means a thousand, as in 90k/min".into()));
+        }
         unit.0[..name.len()].copy_from_slice(name.as_bytes());
         Ok(unit)
     }
@@ -245,5 +248,6 @@ mod tests {
         {
             assert!(text.parse::<Pace>().is_err(), "{text}");
         }
+        assert!("90k k/min".parse::<Pace>().is_err(), "it would be shown as 90000 k/min");
     }
 }
