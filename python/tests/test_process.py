@@ -295,15 +295,15 @@ def test_the_example_runs(run_python):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="transparent huge pages are Linux's")
-def test_importing_leaves_huge_pages_as_they_were():
+def test_importing_leaves_huge_pages_as_they_were(run_python):
     source = """
-import ctypes
+import ctypes, pathlib
 GET_THP_DISABLE = 42
-advised = lambda: sum("hg" in line.split() for line in open("/proc/self/smaps") if line.startswith("VmFlags"))
+advised = lambda: pathlib.Path("/proc/self/smaps").read_text().split().count("hg")
 advised_before = advised()
 before = ctypes.CDLL(None).prctl(GET_THP_DISABLE, 0, 0, 0, 0)
 import paceline
 paceline.Client()
 print(ctypes.CDLL(None).prctl(GET_THP_DISABLE, 0, 0, 0, 0) - before, advised() - advised_before)
 """
-    assert subprocess.check_output([sys.executable, "-c", source], text=True) == "0 0\n"
+    assert run_python(source) == "0 0"
