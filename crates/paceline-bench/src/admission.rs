@@ -34,6 +34,7 @@ pub(crate) fn run(rows: &str) {
         (governor::RateLimiter::keyed(governor::Quota::per_second(NonZeroU32::MAX)), HOST.to_owned());
     let cases = [
         ("machine", "machine", FAST, 1_000_000),
+        ("machine, with a burst", "machine", (FAST.0, 1000), 1_000_000),
         ("process", "process", FAST, 1_000_000),
         ("Redis, in runs", &redis.url(), FAST, 200_000),
         ("Redis, a round trip each", &redis.url(), SLOW, 2000),

@@ -140,8 +140,9 @@ impl Limiter {
     }
 
     /// Waits for one turn, within `max_wait` if that is set, and returns how long it waited.
+    #[inline]
     pub fn acquire(&self) -> Result<Duration, Error> {
-        self.acquire_with(&Cost::ONE, None)
+        self.acquire_with(const { &Cost::ONE }, None)
     }
 
     /// Like [`acquire`](Self::acquire), but fails as soon as it is clear that the wait would pass `timeout`.
@@ -150,10 +151,13 @@ impl Limiter {
     }
 
     /// Waits until all of `cost` fits, and takes it together. A `timeout` replaces `max_wait`.
+    #[inline]
     pub fn acquire_with(&self, cost: &Cost, timeout: Option<Duration>) -> Result<Duration, Error> {
-        if self.inner.acquire_now(cost)? {
-            return Ok(Duration::ZERO);
-        }
+        if self.inner.acquire_now(cost)? { Ok(Duration::ZERO) } else { self.wait(cost, timeout) }
+    }
+
+    #[cold]
+    fn wait(&self, cost: &Cost, timeout: Option<Duration>) -> Result<Duration, Error> {
         runtime().block_on(self.inner.acquire_with(cost, timeout))
     }
 

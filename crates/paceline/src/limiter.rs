@@ -83,7 +83,7 @@ impl Limiter {
     /// Waits for one turn, within `max_wait` if that is set, and returns how long it waited.
     /// Dropping the future spends nothing.
     pub async fn acquire(&self) -> Result<Duration, Error> {
-        self.acquire_with(&Cost::ONE, None).await
+        self.acquire_with(const { &Cost::ONE }, None).await
     }
 
     /// Like [`acquire`](Self::acquire), but fails as soon as it is clear that the wait would pass `timeout`.
@@ -121,10 +121,11 @@ impl Limiter {
 
     /// Takes `cost` if that needs neither a wait nor a network. It needs no runtime, so it suits the fast
     /// path of a binding; on `false`, go on to one of the other methods.
+    #[inline]
     pub fn acquire_now(&self, cost: &Cost) -> Result<bool, Error> {
         let profile = self.0.site.profile();
         profile.limits.check(cost).map_err(Error::invalid)?;
-        Ok(self.0.lane.admit_now(&profile.limits, cost, false, false).is_some())
+        Ok(self.0.lane.take_now(&profile.limits, cost))
     }
 
     /// Stops everyone who shares the budget for `duration`, up to `max_hold`. A longer hold stays.

@@ -20,7 +20,7 @@ impl<const WORDS: usize> Mapping<WORDS> {
     }
 
     /// `work` must not reach into another mapping.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn access<T>(&self, work: impl FnOnce(&[AtomicU64; WORDS]) -> T) -> T {
         #[cfg(unix)]
         let _in_use = truncation::InUse::new(self.0.as_mut_ptr(), WORDS * 8);

@@ -26,6 +26,13 @@ pub struct Ask<'a> {
     pub turn: Option<Turn>,
 }
 
+impl<'a> Ask<'a> {
+    /// That of a bare limiter which will not wait.
+    pub const fn at_once(limits: &'a Limits, cost: &'a Cost) -> Self {
+        Self { limits, cost, bypass: false, tracked: false, prepared: true, turn: None }
+    }
+}
+
 /// A budget's answer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Admission {

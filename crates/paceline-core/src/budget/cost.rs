@@ -29,6 +29,7 @@ impl Cost {
         if unit == Unit::REQUESTS {
             return self.requests;
         }
+        std::hint::cold_path();
         self.named.iter().find(|(named, _)| *named == unit).map_or(0, |(_, amount)| *amount)
     }
 

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use bytemuck::{Pod, Zeroable};
+
 use super::cost::{Cost, NeverFits};
 use super::record::WINDOWS;
 use crate::moment::nanos;
@@ -21,12 +23,24 @@ pub(super) const ALLOWANCE: Duration = Duration::from_secs(3600);
 /// A bucket refills this much slower than stated, since two clocks never run quite alike.
 const CLOCK_DRIFT: f64 = 1.001;
 
+/// A rate of requests, as a record keeps it.
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct StatedRate {
+    pub amount: f64,
+    /// Nanoseconds.
+    pub window: u64,
+}
+
 /// How the shortest stated window shapes the gaps between sends.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Spacing {
     pub rate: Rate,
+    pub stated: StatedRate,
     /// Nanoseconds for each request, margins included.
     pub interval: f64,
+    /// The same in whole nanoseconds, which spares most admissions two slow conversions.
+    pub gap: u64,
     pub burst: u64,
 }
 
@@ -42,6 +56,8 @@ pub(super) struct WindowLimit {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Limits {
     pub(super) spacing: Option<Spacing>,
+    /// Nanoseconds between requests at the stated rate; zero when none is stated.
+    interval: f64,
     pub(super) windows: Vec<WindowLimit>,
     pace: Pace,
     /// The most requests in flight.
@@ -58,6 +74,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             spacing: None,
+            interval: 0.0,
             windows: Vec::new(),
             pace: Pace::Auto,
             concurrency: 256,
@@ -88,12 +105,13 @@ impl Limits {
             return Err(InvalidRate(format!("burst {burst} needs a rate to refill at, such as 10/s")));
         }
         let windows = rates.iter().filter_map(|rate| WindowLimit::new(rate, spacing.as_ref())).collect();
-        Ok(Self { spacing, windows, pace, ..Self::default() })
+        let interval = spacing.map_or(0.0, |spacing| spacing.interval);
+        Ok(Self { spacing, interval, windows, pace, ..Self::default() })
     }
 
     /// The limits that a record's display fields describe.
-    pub(super) fn last_stated(amount: f64, window: u64, burst: u64) -> Self {
-        Rate::new(amount, Duration::from_nanos(window))
+    pub(super) fn last_stated(stated: StatedRate, burst: u64) -> Self {
+        Rate::new(stated.amount, Duration::from_nanos(stated.window))
             .and_then(|rate| Self::new(Pace::Stated(vec![rate]), burst))
             .unwrap_or_default()
     }
@@ -119,10 +137,13 @@ impl Limits {
     }
 
     /// Fails if `cost` is more than these limits ever allow at once.
+    #[inline]
     pub fn check(&self, cost: &Cost) -> Result<(), NeverFits> {
-        if cost.is_single() {
-            return Ok(());
-        }
+        if cost.is_single() { Ok(()) } else { self.check_each_unit(cost) }
+    }
+
+    #[cold]
+    fn check_each_unit(&self, cost: &Cost) -> Result<(), NeverFits> {
         let spaced = self
             .spacing
             .map(|s| (Unit::REQUESTS, if s.burst > 1 { s.burst } else { s.rate.amount().ceil() as u64 }));
@@ -133,9 +154,8 @@ impl Limits {
         }
     }
 
-    /// Nanoseconds between requests at the stated rate; zero when none is stated.
     pub(super) fn interval(&self) -> f64 {
-        self.spacing.map_or(0.0, |spacing| spacing.interval)
+        self.interval
     }
 }
 
@@ -154,7 +174,8 @@ impl Spacing {
         } else {
             stretched(length) as f64 / rate.amount()
         };
-        Self { rate, interval, burst: burst.max(1) }
+        let stated = StatedRate { amount: rate.amount(), window: length };
+        Self { rate, stated, interval, gap: interval as u64, burst: burst.max(1) }
     }
 }
 

@@ -61,9 +61,10 @@ impl<'a> Budget<'a> {
     }
 
     /// Counts a send if every limit allows it now, and otherwise spends nothing.
+    // Inlined so that a caller's fixed `Ask` drops the branches that it cannot take.
+    #[inline(always)]
     pub fn admit(&mut self, now: Moment, ask: &Ask<'_>) -> Result<Admission, TooManyWindows> {
-        self.shared.register(now, ask.limits)?;
-        let obstacles = self.obstacles(now, ask);
+        let obstacles = self.obstacles(now, ask)?;
         if let Some(wait) = obstacles.wait(now, ask) {
             return Ok(Admission::Wait(self.join_line(now, ask, &obstacles, wait)));
         }
@@ -75,20 +76,18 @@ impl<'a> Budget<'a> {
         let late = !ask.bypass && (turn.has_waited() || follows);
         let at = if late { obstacles.pace.max(obstacles.hold.0).max(now - CATCH_UP) } else { now };
         self.withdraw(&turn);
-        let interval = if ask.bypass { self.interval(ask.limits) } else { obstacles.interval };
-        let mut stamp = if ask.tracked { self.stamp(now, at, interval) } else { Stamp::default() };
-        self.count(at, ask.limits, ask.cost, obstacles.hold.0);
-        let lease = Lease::at(now);
+        let mut permit = Permit { at, lease: Lease::at(now), stamp: Stamp::default() };
         if ask.tracked {
-            self.shared.head_mut().leases.take(lease);
+            let interval = if ask.bypass { self.interval(ask.limits) } else { obstacles.interval };
+            permit.stamp = self.stamp(now, at, interval);
+            self.shared.leases_mut().take(permit.lease);
             if !self.told().quotas().is_empty() {
-                stamp.spent = self.told_mut().quotas_mut().on_send(at, ask.cost);
+                permit.stamp.spent = self.told_mut().quotas_mut().on_send(at, ask.cost);
             }
         }
-        for head in self.records().map(Record::head_mut) {
-            head.sent = head.sent.wrapping_add(1);
-        }
-        Ok(Admission::Go(Permit { at, lease, stamp }))
+        self.count(at, ask.limits, ask.cost, obstacles.hold.0);
+        self.each_record(|record| record.head_mut().sent = record.head().sent.wrapping_add(1));
+        Ok(Admission::Go(permit))
     }
 
     /// The stamp of a send that is about to be counted at `at`.
@@ -98,21 +97,22 @@ impl<'a> Budget<'a> {
             sequence: head.sent.wrapping_add(1),
             gap: at.nanos_since(head.last.at) as f32 * 1e-9 / head.last.weight.max(1) as f32,
             interval: interval as f32 * 1e-9,
-            in_flight: self.shared.head().leases.in_flight(now),
+            in_flight: self.shared.leases().in_flight(now),
             spent: Default::default(),
         }
     }
 
     /// Gives up a place in the line.
+    #[inline]
     pub fn withdraw(&mut self, turn: &Turn) {
         if turn.has_waited() {
-            self.records().for_each(|record| record.head_mut().line.leave(turn));
+            self.each_record(|record| record.line_mut().leave(turn));
         }
     }
 
     /// Takes in what a response said.
     pub fn settle(&mut self, now: Moment, limits: &Limits, report: &Report) {
-        let (latest, in_flight) = (self.told().head().sent, self.shared.head().leases.in_flight(now));
+        let (latest, in_flight) = (self.told().head().sent, self.shared.leases().in_flight(now));
         let heard = stamp::Heard { report, latest, is_alone: in_flight <= 1 };
         let has_quotas = !(self.told().quotas().is_empty() && report.reading.quotas.is_empty());
         let quota_spent = has_quotas && self.told_mut().quotas_mut().on_reply(now, heard, limits);
@@ -152,12 +152,12 @@ impl<'a> Budget<'a> {
     /// Keeps a request in flight from being taken for a dead process's, by moving its lease to `renewed`.
     pub fn renew(&mut self, lease: Lease, renewed: Lease) {
         self.end(lease);
-        self.shared.head_mut().leases.take(renewed);
+        self.shared.leases_mut().take(renewed);
     }
 
     /// Notes that a request is no longer in flight.
     pub fn end(&mut self, lease: Lease) {
-        self.shared.head_mut().leases.give_back(lease);
+        self.shared.leases_mut().give_back(lease);
     }
 
     /// Stops everyone, whatever their credential, for `duration`. A longer hold stays.
@@ -170,23 +170,27 @@ impl<'a> Budget<'a> {
 
     /// Ends any hold, and forgets a spent quota. Sends stay counted.
     pub fn release(&mut self, now: Moment) {
-        for record in self.records() {
+        self.each_record(|record| {
             let advice = record.advice_mut();
             advice.server_hold = advice.server_hold.min(now);
             advice.manual_hold = advice.manual_hold.min(now);
             *record.quotas_mut() = bytemuck::Zeroable::zeroed();
-        }
+        });
     }
 
     /// Forgets everything but the requests in flight.
     pub fn reset(&mut self) {
-        let leases = self.shared.head().leases;
-        self.records().for_each(Record::clear);
-        self.shared.head_mut().leases = leases;
+        let leases = *self.shared.leases();
+        self.each_record(Record::clear);
+        *self.shared.leases_mut() = leases;
     }
 
-    fn records(&mut self) -> impl Iterator<Item = &mut Record> {
-        [Some(&mut *self.shared), self.credential.as_deref_mut()].into_iter().flatten()
+    #[inline(always)]
+    fn each_record(&mut self, mut change: impl FnMut(&mut Record)) {
+        change(self.shared);
+        if let Some(credential) = &mut self.credential {
+            change(credential);
+        }
     }
 
     /// The record that holds what the server has said.
@@ -210,42 +214,50 @@ impl<'a> Budget<'a> {
 
     /// Nanoseconds between requests at the present pace.
     fn interval(&self, limits: &Limits) -> f64 {
-        self.told().advice().learner.interval(limits).unwrap_or(0.0).max(limits.interval())
+        self.told().advice().learner.interval(limits).unwrap_or(limits.interval())
     }
 
-    fn obstacles(&self, now: Moment, ask: &Ask<'_>) -> Obstacles {
-        let (head, told, limits) = (self.shared.head(), self.told(), ask.limits);
-        let mut room = told.quotas().room(now, ask.cost);
-        told.advice().learner.narrow(&mut room, now, told.head(), limits);
-        let hold = self.hold_end(&room);
-        let most_in_flight = told.advice().learner.concurrency(limits);
-        let full = ask.tracked && (room.awaits_reply || head.leases.in_flight(now) >= most_in_flight);
-        if ask.bypass {
-            return Obstacles { hold, pace: Moment::NEVER, line: Moment::NEVER, full, interval: 0.0 };
+    /// Also notes `ask`'s limits, so that its windows are counted from now on.
+    #[inline(always)]
+    fn obstacles(&mut self, now: Moment, ask: &Ask<'_>) -> Result<Obstacles, TooManyWindows> {
+        let limits = ask.limits;
+        let room_at = self.shared.room_at(now, limits, ask.cost)?;
+        if let Some(spacing) = &limits.spacing {
+            self.shared.state_spacing(spacing);
         }
-        let interval = self.interval(limits);
+        let (shared, told) = (&*self.shared, self.told());
+        let learner = &told.advice().learner;
+        let mut room = told.quotas().room(now, ask.cost);
+        learner.narrow(&mut room, now, told.head(), limits);
+        let hold = self.hold_end(&room);
+        let full = ask.tracked
+            && (room.awaits_reply || shared.leases().in_flight(now) >= learner.concurrency(limits));
+        if ask.bypass {
+            return Ok(Obstacles { hold, pace: Moment::NEVER, line: Moment::NEVER, full, interval: 0.0 });
+        }
         let stated = match &limits.spacing {
             Some(spacing) if spacing.burst > 1 => {
-                head.bucket.seen_by(spacing, hold.0).ready_at(ask.cost.requests())
+                shared.bucket().seen_by(spacing, hold.0).ready_at(ask.cost.requests())
             }
-            Some(spacing) => head.last.next(spacing.interval),
+            Some(spacing) => shared.head().last.next_by(spacing),
             None => Moment::NEVER,
         };
-        let learned =
-            if interval > limits.interval() { told.head().last.next(interval) } else { Moment::NEVER };
-        let pace = stated.max(learned).max(room.paced_until).max(self.shared.room_at(limits, ask.cost));
-        let pace = pace.max(self.shared.advice().restored_by);
-        let line = if interval > limits.interval() { &told.head().line } else { &head.line };
+        let pace = stated.max(room.paced_until).max(room_at).max(shared.advice().restored_by);
+        let (interval, pace, line) = match learner.interval(limits) {
+            Some(learned) => (learned, pace.max(told.head().last.next(learned)), told.line()),
+            None => (limits.interval(), pace, shared.line()),
+        };
         let line = line.reached_at(&ask.turn.unwrap_or_default(), limits.interval());
-        Obstacles { hold, pace, line, full, interval }
+        Ok(Obstacles { hold, pace, line, full, interval })
     }
 
+    #[inline]
     fn join_line(&mut self, now: Moment, ask: &Ask<'_>, obstacles: &Obstacles, wait: Wait) -> Wait {
         let Some(turn) = ask.turn.filter(|_| !wait.duration.is_zero()) else { return wait };
         let interval = ask.limits.interval();
         // A learned pace belongs to one credential, and must not slow the line of the others.
         let record = if obstacles.interval > interval { self.told_mut() } else { &mut *self.shared };
-        let line = &mut record.head_mut().line;
+        let line = record.line_mut();
         let turn = match wait.cause {
             Cause::Held(_) => Turn::default(),
             Cause::InFlight => line.linger(now, turn, interval, now + wait.duration + CATCH_UP),
@@ -258,23 +270,21 @@ impl<'a> Budget<'a> {
         Wait { turn, duration: wait.duration.max(line.since(now)), ..wait }
     }
 
+    #[inline(always)]
     fn count(&mut self, at: Moment, limits: &Limits, cost: &Cost, hold_end: Moment) {
-        let head = self.shared.head_mut();
-        head.last.note(at, cost.requests());
         if let Some(spacing) = limits.spacing.as_ref().filter(|spacing| spacing.burst > 1) {
-            head.bucket = head.bucket.seen_by(spacing, hold_end);
+            *self.shared.bucket_mut() = self.shared.bucket().seen_by(spacing, hold_end);
         }
-        if head.bucket.size > 0 {
-            head.bucket.take(at, cost.requests());
+        if self.shared.bucket().size > 0 {
+            self.shared.bucket_mut().take(at, cost.requests());
         }
         self.shared.count(at, cost);
-        if let Some(credential) = &mut self.credential {
-            credential.head_mut().last.note(at, cost.requests());
-        }
+        self.each_record(|record| record.head_mut().last.note(at, cost.requests()));
     }
 }
 
 impl Obstacles {
+    #[inline(always)]
     fn wait(&self, now: Moment, ask: &Ask<'_>) -> Option<Wait> {
         let turn = ask.turn.unwrap_or_default();
         let paced = self.pace.max(self.line);

@@ -16,11 +16,18 @@ pub(super) struct LastSend {
 
 impl LastSend {
     /// When the next may follow, at `interval` nanoseconds for each unit of weight.
+    #[inline(never)]
     pub(super) fn next(&self, interval: f64) -> Moment {
         if self.at == Moment::NEVER {
             return Moment::NEVER;
         }
         self.at.plus_nanos((self.weight as f64 * interval) as u64)
+    }
+
+    /// When the next may follow at `spacing`.
+    #[inline]
+    pub(super) fn next_by(&self, spacing: &Spacing) -> Moment {
+        if self.weight == 1 { self.at.plus_nanos(spacing.gap) } else { self.next(spacing.interval) }
     }
 
     pub(super) fn note(&mut self, at: Moment, weight: u64) {

@@ -4,17 +4,17 @@ use std::mem::offset_of;
 use std::ops::Range;
 use std::time::Duration;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{Pod, Zeroable, bytes_of};
 
 use super::cost::Cost;
 use super::lateness::Lateness;
 use super::learner::Learner;
 use super::leases::Leases;
-use super::limits::{Limits, WindowLimit};
+use super::limits::{Limits, Spacing, StatedRate, WindowLimit};
 use super::line::Line;
 use super::pacer::{Bucket, LastSend};
 use super::quota::Quotas;
-use super::window::{History, Window};
+use super::window::{Slice, Window};
 use crate::Moment;
 use crate::moment::nanos;
 
@@ -23,6 +23,9 @@ pub(super) const WINDOWS: usize = 8;
 
 /// A window keeps its place at least this long after a client last stated it.
 const WINDOW_TENURE: Duration = Duration::from_secs(60);
+
+/// A window is marked as stated this far ahead, so that few sends need to mark it.
+const STATED_AHEAD: Duration = Duration::from_secs(1);
 
 /// Clients have stated more different windows than a budget has room for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -34,9 +37,6 @@ pub struct TooManyWindows;
 #[repr(C)]
 pub(super) struct Head {
     pub last: LastSend,
-    pub bucket: Bucket,
-    pub line: Line,
-    pub leases: Leases,
     pub sent: u64,
     /// Places of the window table that have been used. None is ever emptied, only taken over.
     windows: u64,
@@ -53,9 +53,8 @@ pub(super) struct Advice {
     pub refused: u64,
     /// Sends that were counted and then not made. They keep their sequence numbers.
     pub given_back: u64,
-    /// The spacing rate last stated, as an amount and nanoseconds, for display.
-    pub stated_amount: f64,
-    pub stated_window: u64,
+    /// The spacing rate last stated.
+    pub stated: StatedRate,
     pub lateness: Lateness,
     pub learner: Learner,
 }
@@ -67,18 +66,38 @@ pub(super) struct Advice {
 pub struct Record {
     changed: u64,
     head: Head,
+    /// Each window's open slice. The first shares a part with the head, since a send changes both.
+    open: [Slice; WINDOWS],
+    bucket: Bucket,
+    line: Line,
+    leases: Leases,
     advice: Advice,
-    /// A part of its own, since it is large and many servers report none.
     quotas: Quotas,
     windows: [Window; WINDOWS],
-    histories: [History; WINDOWS],
 }
 
 const HEAD: usize = 0;
-const ADVICE: usize = 1;
-const QUOTAS: usize = 2;
-const FIRST_WINDOW: usize = 3;
-const FIRST_HISTORY: usize = FIRST_WINDOW + WINDOWS;
+const FIRST_OPEN: usize = HEAD;
+const BUCKET: usize = FIRST_OPEN + WINDOWS;
+const LINE: usize = BUCKET + 1;
+const LEASES: usize = LINE + 1;
+const ADVICE: usize = LEASES + 1;
+const QUOTAS: usize = ADVICE + 1;
+const FIRST_WINDOW: usize = QUOTAS + 1;
+
+/// Reading a part, and changing it, which marks it as changed.
+macro_rules! accessors {
+    ($($field:ident $field_mut:ident: $type:ty = $part:ident;)+) => {$(
+        pub(super) fn $field(&self) -> &$type {
+            &self.$field
+        }
+
+        pub(super) fn $field_mut(&mut self) -> &mut $type {
+            self.changed |= 1 << $part;
+            &mut self.$field
+        }
+    )+};
+}
 
 impl Default for Record {
     fn default() -> Self {
@@ -91,27 +110,30 @@ impl Record {
     pub const VERSION: u32 = 1;
 
     /// How many parts a record has. A change touches few of them, and a store need only write those.
-    pub const PARTS: usize = FIRST_HISTORY + WINDOWS;
+    pub const PARTS: usize = FIRST_WINDOW + WINDOWS;
 
-    /// The parts that nearly every send changes.
-    pub const BUSIEST_PARTS: [usize; 2] = [HEAD, FIRST_WINDOW];
+    /// The small parts that most changes touch.
+    pub const BUSIEST_PARTS: [usize; 3] = [HEAD, BUCKET, LEASES];
+
+    /// The part that holds what the server has said, apart from its quotas.
+    pub const ADVICE_PART: usize = ADVICE;
 
     /// Where part `index` lies in [`Self::words`].
     pub const fn part(index: usize) -> Range<usize> {
-        let (start, size) = match index {
-            HEAD => (offset_of!(Self, head), size_of::<Head>()),
-            ADVICE => (offset_of!(Self, advice), size_of::<Advice>()),
-            QUOTAS => (offset_of!(Self, quotas), size_of::<Quotas>()),
-            FIRST_WINDOW..FIRST_HISTORY => (
-                offset_of!(Self, windows) + (index - FIRST_WINDOW) * size_of::<Window>(),
-                size_of::<Window>(),
-            ),
-            _ => (
-                offset_of!(Self, histories) + (index - FIRST_HISTORY) * size_of::<History>(),
-                size_of::<History>(),
-            ),
-        };
-        start / 8..(start + size) / 8
+        Self::offset_of_part(index) / 8..Self::offset_of_part(index + 1) / 8
+    }
+
+    const fn offset_of_part(index: usize) -> usize {
+        match index {
+            HEAD => offset_of!(Self, head),
+            1..BUCKET => offset_of!(Self, open) + (index - FIRST_OPEN) * size_of::<Slice>(),
+            BUCKET => offset_of!(Self, bucket),
+            LINE => offset_of!(Self, line),
+            LEASES => offset_of!(Self, leases),
+            ADVICE => offset_of!(Self, advice),
+            QUOTAS => offset_of!(Self, quotas),
+            _ => offset_of!(Self, windows) + (index - FIRST_WINDOW) * size_of::<Window>(),
+        }
     }
 
     /// The record as words. Only those inside a [part](Self::part) need keeping.
@@ -132,11 +154,11 @@ impl Record {
     /// Until when forgetting this record could let a limit be exceeded or a hold be broken.
     pub fn needed_until(&self) -> Moment {
         let Self { head, advice, .. } = self;
-        let spaced = head.last.next(advice.stated_window as f64 / advice.stated_amount.min(1.0));
-        let windows = self.windows().map(|(window, _)| window.empty_at());
-        [advice.server_hold, advice.manual_hold, self.quotas.needed_until(), head.leases.lapse_at()]
+        let spaced = head.last.next(advice.stated.window as f64 / advice.stated.amount.min(1.0));
+        let windows = self.windows().map(|(window, open)| window.empty_at(open));
+        [advice.server_hold, advice.manual_hold, self.quotas.needed_until(), self.leases.lapse_at()]
             .into_iter()
-            .chain([spaced, head.bucket.full_at()])
+            .chain([spaced, self.bucket.full_at()])
             .chain(windows)
             .fold(Moment::NEVER, Moment::max)
     }
@@ -159,12 +181,12 @@ impl Record {
         [&mut head.last.at, &mut advice.server_hold, &mut advice.manual_hold, &mut advice.restored_by]
             .into_iter()
             .for_each(change);
-        head.bucket.each_moment(&change);
-        head.line.each_moment(&change);
-        head.leases = Leases::zeroed();
+        self.bucket.each_moment(&change);
+        self.line.each_moment(&change);
+        self.leases = Leases::zeroed();
         self.quotas.each_moment(&change);
-        for (window, history) in self.windows.iter_mut().zip(&mut self.histories) {
-            window.each_moment(history, &change);
+        for (window, open) in self.windows.iter_mut().zip(&mut self.open) {
+            window.each_moment(open, &change);
         }
         self.changed = (1 << Self::PARTS) - 1;
     }
@@ -191,18 +213,19 @@ impl Record {
         if other.head.last.at > self.head.last.at {
             self.head.last = other.head.last;
         }
-        if other.head.bucket.full_at() > self.head.bucket.full_at() {
-            self.head.bucket = other.head.bucket;
+        if other.bucket.full_at() > self.bucket.full_at() {
+            self.bucket = other.bucket;
         }
         self.advice.server_hold = self.advice.server_hold.max(other.advice.server_hold);
         self.advice.manual_hold = self.advice.manual_hold.max(other.advice.manual_hold);
         self.advice.restored_by = self.advice.restored_by.max(other.advice.restored_by);
-        for (window, history) in other.windows() {
-            let limit = WindowLimit { unit: window.unit, length: window.length, most: window.most };
-            let known = self.windows().position(|(own, _)| own.serves(&limit));
-            let Some(index) = known.or_else(|| self.add_window(now, &limit).ok()) else { continue };
-            if window.used(history, now) > self.windows[index].used(&self.histories[index], now) {
-                (self.windows[index], self.histories[index]) = (*window, *history);
+        for (window, open) in other.windows() {
+            let limit = window.limit();
+            let Some(index) = self.window_for(&limit).or_else(|| self.add_window(now, &limit).ok()) else {
+                continue;
+            };
+            if window.used(open, now) > self.windows[index].used(&self.open[index], now) {
+                (self.windows[index], self.open[index]) = (*window, *open);
             }
         }
         self.changed = (1 << Self::PARTS) - 1;
@@ -211,13 +234,13 @@ impl Record {
     /// Brings each window up to the sum of two accounts that have no send in common. What was missing is
     /// counted at `now`, which is the safe side.
     pub fn top_up(&mut self, accounts: [&Self; 2], now: Moment) {
-        for (window, history) in self.windows.iter_mut().zip(&mut self.histories) {
-            let limit = WindowLimit { unit: window.unit, length: window.length, most: window.most };
+        for (window, open) in self.windows.iter_mut().zip(&mut self.open) {
+            let limit = window.limit();
             let same = accounts.into_iter().flat_map(Self::windows).filter(|(other, _)| other.serves(&limit));
-            let sum = same.fold(0, |sum: u64, (other, history)| sum.saturating_add(other.used(history, now)));
-            let missing = sum.saturating_sub(window.used(history, now));
+            let sum = same.fold(0, |sum: u64, (other, open)| sum.saturating_add(other.used(open, now)));
+            let missing = sum.saturating_sub(window.used(open, now));
             if missing > 0 {
-                window.count(history, now, missing);
+                window.count(open, now, missing);
             }
         }
         self.changed = (1 << Self::PARTS) - 1;
@@ -227,75 +250,70 @@ impl Record {
         *self = Self { changed: (1 << Self::PARTS) - 1, ..Self::zeroed() };
     }
 
-    pub(super) fn head(&self) -> &Head {
-        &self.head
-    }
-
-    pub(super) fn head_mut(&mut self) -> &mut Head {
-        self.changed |= 1 << HEAD;
-        &mut self.head
-    }
-
-    pub(super) fn advice(&self) -> &Advice {
-        &self.advice
-    }
-
-    pub(super) fn advice_mut(&mut self) -> &mut Advice {
-        self.changed |= 1 << ADVICE;
-        &mut self.advice
-    }
-
-    pub(super) fn quotas(&self) -> &Quotas {
-        &self.quotas
-    }
-
-    pub(super) fn quotas_mut(&mut self) -> &mut Quotas {
-        self.changed |= 1 << QUOTAS;
-        &mut self.quotas
+    accessors! {
+        head head_mut: Head = HEAD;
+        bucket bucket_mut: Bucket = BUCKET;
+        line line_mut: Line = LINE;
+        leases leases_mut: Leases = LEASES;
+        advice advice_mut: Advice = ADVICE;
+        quotas quotas_mut: Quotas = QUOTAS;
     }
 
     fn window_count(&self) -> usize {
         self.head.windows.min(WINDOWS as u64) as usize
     }
 
-    pub(super) fn windows(&self) -> impl Iterator<Item = (&Window, &History)> {
-        self.windows[..self.window_count()].iter().zip(&self.histories)
+    /// Each window, with its open slice.
+    pub(super) fn windows(&self) -> impl Iterator<Item = (&Window, &Slice)> {
+        self.windows[..self.window_count()].iter().zip(&self.open)
     }
 
-    /// When every one of `limits`' windows will have room for `cost`.
-    pub(super) fn room_at(&self, limits: &Limits, cost: &Cost) -> Moment {
-        let room = |limit: &WindowLimit| {
-            let (window, history) = self.windows().find(|(window, _)| window.serves(limit))?;
-            Some(window.room_at(history, limit.most, cost.of(limit.unit)))
-        };
-        limits.windows.iter().filter_map(room).fold(Moment::NEVER, Moment::max)
+    #[inline(always)]
+    fn window_for(&self, limit: &WindowLimit) -> Option<usize> {
+        (0..self.window_count()).find(|&index| self.windows[index].serves(limit))
     }
 
-    /// Makes sure that `limits`' windows count everyone's sends from now on.
-    pub(super) fn register(&mut self, now: Moment, limits: &Limits) -> Result<(), TooManyWindows> {
+    /// Makes sure that `limits`' windows count everyone's sends from now on, and says when every one of them
+    /// will have room for `cost`.
+    #[inline(always)]
+    pub(super) fn room_at(
+        &mut self,
+        now: Moment,
+        limits: &Limits,
+        cost: &Cost,
+    ) -> Result<Moment, TooManyWindows> {
+        let mut room_at = Moment::NEVER;
         for limit in &limits.windows {
-            let known = self.windows().position(|(window, _)| window.serves(limit));
-            let index = match known {
+            let is_current = |window: &Window| window.most == limit.most && window.stated_until >= now;
+            let index = match self.window_for(limit).filter(|&index| is_current(&self.windows[index])) {
                 Some(index) => index,
-                None => self.add_window(now, limit)?,
+                None => self.state_window(now, limit)?,
             };
-            (self.windows[index].most, self.windows[index].stated_at) = (limit.most, now);
-            self.changed |= 1 << (FIRST_WINDOW + index);
+            let (window, open) = (&self.windows[index], &self.open[index]);
+            room_at = room_at.max(window.room_at(open, limit.most, cost.of(limit.unit)));
         }
-        if let Some(spacing) = &limits.spacing {
-            let stated = (spacing.rate.amount(), nanos(spacing.rate.window()));
-            if stated != (self.advice.stated_amount, self.advice.stated_window) {
-                let advice = self.advice_mut();
-                (advice.stated_amount, advice.stated_window) = stated;
-            }
+        Ok(room_at)
+    }
+
+    /// Notes the spacing rate of the client that is asking.
+    #[inline]
+    pub(super) fn state_spacing(&mut self, spacing: &Spacing) {
+        if bytes_of(&spacing.stated) != bytes_of(&self.advice.stated) {
+            self.advice_mut().stated = spacing.stated;
         }
-        Ok(())
     }
 
     #[cold]
+    fn state_window(&mut self, now: Moment, limit: &WindowLimit) -> Result<usize, TooManyWindows> {
+        let index = self.window_for(limit).map_or_else(|| self.add_window(now, limit), Ok)?;
+        (self.windows[index].most, self.windows[index].stated_until) = (limit.most, now + STATED_AHEAD);
+        self.changed |= 1 << (FIRST_WINDOW + index);
+        Ok(index)
+    }
+
     fn add_window(&mut self, now: Moment, limit: &WindowLimit) -> Result<usize, TooManyWindows> {
         let abandoned =
-            |window: &Window| now.nanos_since(window.stated_at) > window.length.max(nanos(WINDOW_TENURE));
+            |window: &Window| now.nanos_since(window.stated_until) > window.length.max(nanos(WINDOW_TENURE));
         let index = match self.window_count() {
             WINDOWS => self.windows.iter().position(abandoned).ok_or(TooManyWindows)?,
             free => {
@@ -303,19 +321,22 @@ impl Record {
                 free
             }
         };
-        (self.windows[index], self.histories[index]) = (Window::new(limit), History::zeroed());
-        self.changed |= 1 << (FIRST_HISTORY + index);
+        (self.windows[index], self.open[index]) = (Window::new(limit), Slice::zeroed());
+        self.changed |= 1 << (FIRST_OPEN + index) | 1 << (FIRST_WINDOW + index);
         Ok(index)
     }
 
     /// Counts a send in every window, whoever stated it.
+    #[inline(always)]
     pub(super) fn count(&mut self, at: Moment, cost: &Cost) {
         for index in 0..self.window_count() {
             let window = &mut self.windows[index];
             let amount = cost.of(window.unit);
             if amount > 0 {
-                let closed = window.count(&mut self.histories[index], at, amount);
-                self.changed |= 1 << (FIRST_WINDOW + index) | u64::from(closed) << (FIRST_HISTORY + index);
+                if window.count(&mut self.open[index], at, amount) {
+                    self.changed |= 1 << (FIRST_WINDOW + index);
+                }
+                self.changed |= 1 << (FIRST_OPEN + index);
             }
         }
     }
@@ -326,8 +347,8 @@ impl Record {
             let window = &mut self.windows[index];
             let amount = surplus.of(window.unit);
             if amount > 0 && window.length > longer_than {
-                window.refund(&mut self.histories[index], at, amount);
-                self.changed |= 1 << (FIRST_WINDOW + index) | 1 << (FIRST_HISTORY + index);
+                window.refund(&mut self.open[index], at, amount);
+                self.changed |= 1 << (FIRST_OPEN + index) | 1 << (FIRST_WINDOW + index);
             }
         }
     }

@@ -41,7 +41,7 @@ impl Budget<'_> {
     /// Like [`Self::admit`], but counts up to `most` sends of the same cost, as far as they fit in about
     /// 20 ms and in the asker's turn.
     pub fn admit_run(&mut self, now: Moment, ask: &Ask<'_>, most: usize) -> Result<Run, TooManyWindows> {
-        let first = self.obstacles(now, ask);
+        let first = self.obstacles(now, ask)?;
         let slot = first.interval * ask.cost.requests().max(1) as f64;
         let most = if ask.bypass { 1 } else { most.min((LONGEST_RUN as f64 / slot) as usize).max(1) };
         let eager = most > 1 && ask.turn.is_some();
@@ -57,7 +57,7 @@ impl Budget<'_> {
                 wait.duration += due.since(now);
                 if wait.cause == Cause::Pace && Some(wait.turn) != ask.turn {
                     let extra = ((most as f64 * slot) as u64).max(SHORTEST_PLACE).saturating_sub(slot as u64);
-                    self.records().for_each(|record| record.head_mut().line.lengthen(&mut wait.turn, extra));
+                    self.each_record(|record| record.line_mut().lengthen(&mut wait.turn, extra));
                 }
                 if wait.cause == Cause::Pace && eager && wait.duration > BOOK_AHEAD {
                     wait.duration -= BOOK_AHEAD;
@@ -66,10 +66,10 @@ impl Budget<'_> {
             }
         };
         let (turn, last) = (ask.turn.unwrap_or_default(), due.plus_nanos(LONGEST_RUN));
-        let others = self.obstacles(due, &Ask { turn: Some(Turn::default()), ..*ask }).line;
+        let others = self.obstacles(due, &Ask { turn: Some(Turn::default()), ..*ask })?.line;
         let turn_ends = turn.ends().filter(|ends| others > *ends);
         while slots.len() < most {
-            let next = self.obstacles(due, ask);
+            let next = self.obstacles(due, ask)?;
             due = due.max(next.pace);
             let overruns = turn_ends.is_some_and(|ends| next.pace.plus_nanos(slot as u64 / 2) > ends);
             if due > last || overruns || next.wait(due, ask).is_some() {
@@ -95,6 +95,6 @@ impl Budget<'_> {
     pub fn postpone(&mut self, permit: &Permit, cost: &Cost, to: Moment) {
         self.shared.refund(permit.at, cost, 0);
         self.shared.count(to, cost);
-        self.records().for_each(|record| record.head_mut().last.note(to, cost.requests()));
+        self.each_record(|record| record.head_mut().last.note(to, cost.requests()));
     }
 }

@@ -52,19 +52,21 @@ impl Budget<'_> {
     /// The budget as a client with `limits` sees it, or without them, as its last client stated it.
     pub fn state(&self, now: Moment, limits: Option<&Limits>) -> State {
         let (head, advice) = (self.shared.head(), self.shared.advice());
-        let last_stated = Limits::last_stated(advice.stated_amount, advice.stated_window, head.bucket.size);
+        let last_stated = Limits::last_stated(advice.stated, self.shared.bucket().size);
         let limits = limits.unwrap_or(&last_stated);
         let (hold_end, cause) = self.hold_end(&self.told().quotas().room(now, &super::Cost::ONE));
         let interval = self.interval(limits);
         let tokens = match limits.spacing {
-            Some(spacing) if spacing.burst > 1 => head.bucket.seen_by(&spacing, hold_end).tokens(now),
+            Some(spacing) if spacing.burst > 1 => {
+                self.shared.bucket().seen_by(&spacing, hold_end).tokens(now)
+            }
             _ => (1.0 - head.last.next(interval).nanos_since(now) as f64 / interval.max(1.0)).max(0.0),
         };
-        let windows = self.shared.windows().map(|(window, history)| WindowState {
+        let windows = self.shared.windows().map(|(window, open)| WindowState {
             unit: window.unit,
             length: Duration::from_nanos(window.length),
             limit: (window.most != u64::MAX).then_some(window.most),
-            used: window.used(history, now),
+            used: window.used(open, now),
         });
         State {
             limit: limits.spacing.map(|spacing| spacing.rate),
@@ -73,7 +75,7 @@ impl Budget<'_> {
             burst: limits.burst(),
             tokens: if hold_end > now { 0.0 } else { tokens },
             windows: windows.collect(),
-            in_flight: head.leases.in_flight(now),
+            in_flight: self.shared.leases().in_flight(now),
             hold: (hold_end > now).then(|| (hold_end.since(now), cause)),
             since_last_send: (head.last.at != Moment::NEVER).then(|| now.since(head.last.at)),
             sent: head.sent.saturating_sub(advice.given_back),

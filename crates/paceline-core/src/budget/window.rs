@@ -4,6 +4,8 @@
 //! one left. Evenly spaced traffic is therefore counted exactly, and any other to the safe side by at most
 //! one slice.
 
+use std::hint::cold_path;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::limits::{WindowLimit, stretched};
@@ -13,9 +15,10 @@ use crate::rate::Unit;
 /// Slices to a window. Uneven traffic can leave up to one of them unused.
 const SLICES: u64 = 32;
 
+/// Sends that are remembered together.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-struct Slice {
+pub(super) struct Slice {
     last: Moment,
     count: u64,
     /// The fewest nanoseconds for each unit between two of its sends.
@@ -30,10 +33,13 @@ impl Slice {
     }
 
     fn add(&mut self, at: Moment, count: u64) {
-        let elapsed = at.nanos_since(self.last);
-        let gap = if count == 1 { elapsed } else { elapsed / count };
-        self.gap = if count > u64::from(u32::MAX) { 0 } else { self.gap.min(narrow(gap)) };
-        self.slack = self.slack.max(narrow(count - 1));
+        let mut gap = at.nanos_since(self.last);
+        if count > 1 {
+            cold_path();
+            gap = if count > u64::from(u32::MAX) { 0 } else { gap / count };
+            self.slack = self.slack.max(narrow(count - 1));
+        }
+        self.gap = gap.min(self.gap.into()) as u32;
         self.count = self.count.saturating_add(count);
         self.last = self.last.max(at);
     }
@@ -49,37 +55,24 @@ fn narrow(value: u64) -> u32 {
     u32::try_from(value).unwrap_or(u32::MAX)
 }
 
-/// The part of a window that every send changes.
+/// What changes in a window about once a slice. The open slice, which every send changes, is kept apart.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Window {
-    /// Nanoseconds; zero marks a free place in the table.
+    /// Nanoseconds.
     pub length: u64,
     pub unit: Unit,
     /// The limit last stated for it, for display. Each client applies its own.
     pub most: u64,
-    pub stated_at: Moment,
-    total: u64,
+    /// No client has stated it since.
+    pub stated_until: Moment,
+    /// When the open slice closes.
     closes: Moment,
-    open: Slice,
-}
-
-/// The closed slices of a window, oldest first. They change once a slice.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct History {
+    /// The sum of the closed slices.
+    closed_total: u64,
     len: u64,
-    slices: [Slice; SLICES as usize + 2],
-}
-
-impl History {
-    fn len(&self) -> usize {
-        self.len.min(self.slices.len() as u64) as usize
-    }
-
-    fn closed(&self) -> &[Slice] {
-        &self.slices[..self.len()]
-    }
+    /// Oldest first.
+    closed: [Slice; SLICES as usize + 2],
 }
 
 impl Window {
@@ -87,85 +80,99 @@ impl Window {
         Self { length: limit.length, unit: limit.unit, ..Self::zeroed() }
     }
 
+    pub(super) fn limit(&self) -> WindowLimit {
+        WindowLimit { unit: self.unit, length: self.length, most: self.most }
+    }
+
     pub(super) fn serves(&self, limit: &WindowLimit) -> bool {
         self.length == limit.length && self.unit == limit.unit
     }
 
+    fn len(&self) -> usize {
+        self.len.min(self.closed.len() as u64) as usize
+    }
+
+    fn slices<'a>(&'a self, open: &'a Slice) -> impl Iterator<Item = &'a Slice> {
+        self.closed[..self.len()].iter().chain([open])
+    }
+
     /// When `amount` more will fit under `most`.
-    pub(super) fn room_at(&self, history: &History, most: u64, amount: u64) -> Moment {
-        let mut excess = self.total.saturating_add(amount).saturating_sub(most);
-        if excess == 0 || amount == 0 {
-            return Moment::NEVER;
-        }
-        for slice in history.closed().iter().chain([&self.open]) {
+    #[inline]
+    pub(super) fn room_at(&self, open: &Slice, most: u64, amount: u64) -> Moment {
+        let excess = self.closed_total.saturating_add(open.count).saturating_add(amount).saturating_sub(most);
+        if excess == 0 || amount == 0 { Moment::NEVER } else { self.rid_of(open, excess) }
+    }
+
+    /// When the oldest `excess` will have left the window.
+    #[cold]
+    fn rid_of(&self, open: &Slice, mut excess: u64) -> Moment {
+        for slice in self.slices(open) {
             if excess <= slice.count {
                 return slice.sent_by(excess).plus_nanos(stretched(self.length));
             }
             excess -= slice.count;
         }
-        self.empty_at()
+        self.empty_at(open)
     }
 
-    pub(super) fn empty_at(&self) -> Moment {
-        if self.total == 0 { Moment::NEVER } else { self.open.last.plus_nanos(stretched(self.length)) }
+    pub(super) fn empty_at(&self, open: &Slice) -> Moment {
+        let is_empty = self.closed_total == 0 && open.count == 0;
+        if is_empty { Moment::NEVER } else { open.last.plus_nanos(stretched(self.length)) }
     }
 
     /// How much of the window is spent, rounded up to whole slices.
-    pub(super) fn used(&self, history: &History, now: Moment) -> u64 {
-        let live = |slice: &&Slice| slice.last.plus_nanos(self.length) > now;
-        history
-            .closed()
-            .iter()
-            .chain([&self.open])
-            .filter(live)
-            .fold(0, |sum, slice| sum.saturating_add(slice.count))
+    pub(super) fn used(&self, open: &Slice, now: Moment) -> u64 {
+        let live = self.slices(open).filter(|slice| slice.last.plus_nanos(self.length) > now);
+        live.fold(0, |sum, slice| sum.saturating_add(slice.count))
     }
 
-    /// Counts a send, and says whether `history` changed.
-    pub(super) fn count(&mut self, history: &mut History, at: Moment, amount: u64) -> bool {
-        self.total = self.total.saturating_add(amount);
-        let closing = at >= self.closes && self.close(history, at);
+    /// Counts a send, and says whether more than the open slice changed.
+    #[inline]
+    pub(super) fn count(&mut self, open: &mut Slice, at: Moment, amount: u64) -> bool {
+        let closing = at >= self.closes && self.close(open, at);
         if closing {
-            self.open = Slice::of(at, amount);
-            self.closes = at.plus_nanos(stretched(self.length).div_ceil(SLICES));
+            *open = Slice::of(at, amount);
         } else {
-            self.open.add(at, amount);
+            open.add(at, amount);
         }
         closing
     }
 
-    fn close(&mut self, history: &mut History, at: Moment) -> bool {
-        let (len, span) = (history.len(), stretched(self.length));
-        let expired = history.closed().iter().take_while(|slice| slice.last.plus_nanos(span) <= at).count();
-        if len - expired == history.slices.len() {
+    #[cold]
+    fn close(&mut self, open: &Slice, at: Moment) -> bool {
+        let (len, span) = (self.len(), stretched(self.length));
+        let expired = self.closed[..len].iter().take_while(|slice| slice.last.plus_nanos(span) <= at).count();
+        if len - expired == self.closed.len() {
             return false;
         }
-        self.total =
-            history.slices[..expired].iter().fold(self.total, |sum, slice| sum.saturating_sub(slice.count));
-        history.slices.copy_within(expired..len, 0);
-        history.slices[len - expired] = self.open;
-        history.len = (len - expired + 1) as u64;
+        let gone = self.closed[..expired].iter().fold(0, |sum: u64, slice| sum.saturating_add(slice.count));
+        self.closed_total = self.closed_total.saturating_sub(gone).saturating_add(open.count);
+        self.closed.copy_within(expired..len, 0);
+        self.closed[len - expired] = *open;
+        self.len = (len - expired + 1) as u64;
+        self.closes = at.plus_nanos(span.div_ceil(SLICES));
         true
     }
 
     /// Takes back part of what was counted at `at`.
-    pub(super) fn refund(&mut self, history: &mut History, at: Moment, amount: u64) {
-        let len = history.len();
-        let mut slices = history.slices[..len].iter_mut().chain([&mut self.open]);
-        let longest_slice = stretched(self.length).div_ceil(SLICES);
+    pub(super) fn refund(&mut self, open: &mut Slice, at: Moment, amount: u64) {
+        let (len, longest_slice) = (self.len(), stretched(self.length).div_ceil(SLICES));
+        let closed = self.closed[..len].iter_mut().find(|slice| slice.last >= at);
+        let is_closed = closed.is_some();
+        let slice = closed.unwrap_or(open);
         // Once the send's own slice has expired, a later one must not pay.
-        if let Some(slice) =
-            slices.find(|slice| slice.last >= at).filter(|s| s.last.nanos_since(at) < longest_slice)
-        {
+        if slice.last >= at && slice.last.nanos_since(at) < longest_slice {
             let amount = amount.min(slice.count);
             slice.count -= amount;
             slice.gap = 0;
-            self.total = self.total.saturating_sub(amount);
+            if is_closed {
+                self.closed_total = self.closed_total.saturating_sub(amount);
+            }
         }
     }
 
-    pub(super) fn each_moment(&mut self, history: &mut History, change: &impl Fn(&mut Moment)) {
-        history.slices.iter_mut().map(|slice| &mut slice.last).for_each(change);
-        [&mut self.stated_at, &mut self.closes, &mut self.open.last].into_iter().for_each(change);
+    pub(super) fn each_moment(&mut self, open: &mut Slice, change: &impl Fn(&mut Moment)) {
+        self.closed.iter_mut().map(|slice| &mut slice.last).for_each(change);
+        [&mut self.stated_until, &mut self.closes, &mut open.last].into_iter().for_each(change);
     }
 }

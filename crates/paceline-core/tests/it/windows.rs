@@ -167,7 +167,7 @@ fn a_full_table_of_windows_refuses_until_one_is_abandoned() {
     };
     assert!((1..=8).all(|seconds| admit(START, seconds)));
     assert!(!admit(START + Duration::from_secs(30), 9));
-    assert!(admit(START + Duration::from_secs(61), 9));
+    assert!(admit(START + Duration::from_secs(62), 9));
 }
 
 #[test]

@@ -131,14 +131,13 @@ impl Call<'_> {
         };
 
         let ready = route.lane.is_idle().then(|| approach.take_at(now, false)).flatten();
-        let at_once =
-            ready.and_then(|ready| match route.lane.admit_now(&profile.limits, cost, *bypass, true) {
-                Some(permit) => Some((permit, ready)),
-                None => {
-                    approach.put_back(ready);
-                    None
-                }
-            });
+        let at_once = ready.and_then(|ready| match route.lane.admit_now(&profile.limits, cost, *bypass) {
+            Some(permit) => Some((permit, ready)),
+            None => {
+                approach.put_back(ready);
+                None
+            }
+        });
         let (admitted, granted) = match at_once {
             Some(admitted) => (Ok(admitted), now),
             None => {

@@ -116,29 +116,27 @@ impl Lane {
         self.waiting.load(SeqCst) == 0
     }
 
-    /// A permit, if nobody is waiting and it can be had without a wait or a network. Whatever stands in the
-    /// way is met again, and reported, in the queue.
-    pub(crate) fn admit_now(
-        &self,
-        limits: &Limits,
-        cost: &Cost,
-        bypass: bool,
-        tracked: bool,
-    ) -> Option<Permit> {
-        if !self.is_idle() || (tracked && self.in_flight.load(SeqCst) >= limits.concurrency) {
+    /// A request's permit, if nobody is waiting and it can be had without a wait or a network. Whatever stands
+    /// in the way is met again, and reported, in the queue.
+    pub(crate) fn admit_now(&self, limits: &Limits, cost: &Cost, bypass: bool) -> Option<Permit> {
+        if !self.is_idle() || self.in_flight.load(SeqCst) >= limits.concurrency {
             return None;
         }
-        let ask = Ask { limits, cost, bypass, tracked, prepared: true, turn: None };
+        let ask = Ask { bypass, tracked: true, ..Ask::at_once(limits, cost) };
         let Ok(Admission::Go(permit)) = self.ledger.admit_now(&ask)? else { return None };
-        if tracked {
-            self.in_flight.fetch_add(1, SeqCst);
-        }
+        self.in_flight.fetch_add(1, SeqCst);
         Some(permit)
+    }
+
+    /// The same for a bare limiter, which needs no permit.
+    #[inline]
+    pub(crate) fn take_now(&self, limits: &Limits, cost: &Cost) -> bool {
+        self.is_idle() && self.ledger.take_now(limits, cost)
     }
 
     /// The store's answer to a caller who will not wait; `None` if others are waiting.
     pub(crate) async fn ask_once(&self, limits: &Limits, cost: &Cost) -> Result<Option<Admission>, Error> {
-        let ask = Ask { limits, cost, bypass: false, tracked: false, prepared: true, turn: None };
+        let ask = Ask::at_once(limits, cost);
         Ok(if self.is_idle() { Some(self.ledger.admit(&ask).await?) } else { None })
     }
 

@@ -3,6 +3,7 @@
 //! A client knows origins (scheme, host and port), each with a pool and a breaker. An origin has a site for
 //! each preset that lives on it, with the settings. A site has a lane for each budget and credential.
 
+mod current;
 mod identity;
 mod site;
 

@@ -3,7 +3,6 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, OnceLock};
 
-use arc_swap::{ArcSwap, Guard};
 use foldhash::HashMap;
 use http::{HeaderMap, HeaderValue};
 use paceline_core::budget::Limits;
@@ -14,6 +13,7 @@ use paceline_core::service::Service;
 use parking_lot::Mutex;
 use url::Url;
 
+use super::current::{Current, Seen};
 use super::{forget_unused, identity};
 use crate::lane::Lane;
 use crate::settings::{Config, Settings};
@@ -114,7 +114,7 @@ impl Profile {
 
 pub(crate) struct Site {
     subject: Subject,
-    profile: ArcSwap<Profile>,
+    profile: Current<Profile>,
     store: Arc<dyn Store>,
     plain: OnceLock<Arc<Lane>>,
     /// Keyed by a keyed hash of what splits them, so that a request need not run SHA-256.
@@ -150,7 +150,7 @@ impl Site {
         Self {
             subject,
             store,
-            profile: ArcSwap::from_pointee(profile),
+            profile: Current::new(profile),
             plain: OnceLock::new(),
             split: Mutex::default(),
             hasher: RandomState::new(),
@@ -161,8 +161,9 @@ impl Site {
         self.subject.preset.is_none_or(|preset| preset.covers(path))
     }
 
-    pub(crate) fn profile(&self) -> Guard<Arc<Profile>> {
-        self.profile.load()
+    #[inline]
+    pub(crate) fn profile(&self) -> Seen<'_, Profile> {
+        self.profile.get()
     }
 
     pub(crate) fn profile_for(&self, config: &Config) -> Result<Profile, Error> {
@@ -170,7 +171,7 @@ impl Site {
     }
 
     pub(crate) fn adopt(&self, profile: Profile) {
-        self.profile.store(Arc::new(profile));
+        self.profile.replace(profile);
         self.plain.get().into_iter().chain(self.split.lock().0.values()).for_each(|lane| lane.reconsider());
     }
 

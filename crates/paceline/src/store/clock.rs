@@ -1,5 +1,6 @@
 //! The clock that a local store's records are measured on.
 
+use std::hint::cold_path;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime};
 
@@ -21,11 +22,14 @@ pub(crate) enum Clock {
 }
 
 impl Clock {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn now(&self) -> Moment {
         match self {
             Self::System => ORIGIN.plus_nanos(uptime()),
-            Self::Given(elapsed) => ORIGIN + elapsed(),
+            Self::Given(elapsed) => {
+                cold_path();
+                ORIGIN + elapsed()
+            }
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use paceline_core::Moment;
-use paceline_core::budget::{Admission, Ask, Budget, Lease, Limits, Report, Turn};
+use paceline_core::budget::{Admission, Ask, Budget, Cost, Lease, Limits, Report, Turn};
 
 use super::StoreError;
 
@@ -66,6 +66,11 @@ pub(crate) trait Ledger: Send + Sync {
     /// The answer to `ask`, if it can be had without a network.
     fn admit_now(&self, ask: &Ask<'_>) -> Option<Result<Admission, StoreError>>;
 
+    /// Takes `cost` for a bare limiter, if that needs neither a wait nor a network.
+    fn take_now(&self, limits: &Limits, cost: &Cost) -> bool {
+        matches!(self.admit_now(&Ask::at_once(limits, cost)), Some(Ok(Admission::Go(_))))
+    }
+
     /// The answer to `ask`. If the future is dropped, the send may have been counted.
     fn admit<'a>(&'a self, ask: &'a Ask<'a>) -> BoxFuture<'a, Result<Admission, StoreError>>;
 
@@ -105,6 +110,14 @@ impl<L: LocalLedger> Ledger for L {
 
     fn admit_now(&self, ask: &Ask<'_>) -> Option<Result<Admission, StoreError>> {
         Some(self.decide(ask))
+    }
+
+    fn take_now(&self, limits: &Limits, cost: &Cost) -> bool {
+        let taken = self.with(
+            #[inline(always)]
+            |budget, now| matches!(budget.admit(now, &Ask::at_once(limits, cost)), Ok(Admission::Go(_))),
+        );
+        taken.unwrap_or(false)
     }
 
     fn admit<'a>(&'a self, ask: &'a Ask<'a>) -> BoxFuture<'a, Result<Admission, StoreError>> {

@@ -53,8 +53,15 @@ pub(super) struct Learner {
 }
 
 impl Learner {
-    /// Nanoseconds to leave between requests, when that is up to the learner.
+    /// Nanoseconds to leave between requests, if that is more than `limits` do.
+    #[inline]
     pub(super) fn interval(&self, limits: &Limits) -> Option<f64> {
+        let is_unheard_of = limits.spacing.is_some() && !self.climb.knows_limit() && self.told.is_silent();
+        if is_unheard_of { None } else { self.own_interval(limits).filter(|own| *own > limits.interval()) }
+    }
+
+    #[inline(never)]
+    fn own_interval(&self, limits: &Limits) -> Option<f64> {
         if *limits.pace() == Pace::Off {
             return None;
         }
@@ -75,8 +82,10 @@ impl Learner {
     }
 
     /// Keeps sends apart while the server refuses everything. `head` has the latest of them.
+    #[inline]
     pub(super) fn narrow(&self, room: &mut Room, now: Moment, head: &Head, limits: &Limits) {
         if self.cycle.pause() > 0.0 && limits.adaptive && *limits.pace() != Pace::Off {
+            std::hint::cold_path();
             let until = head.last.at + duration(self.cycle.pause().min(LONGEST_GAP));
             if self.cycle.has_tried_again(head.sent) {
                 room.awaits_reply |= now < until;

@@ -34,6 +34,11 @@ impl Told {
         (self.concurrency > 0).then_some(self.concurrency)
     }
 
+    /// Whether it has nothing to say of the gap between requests.
+    pub(super) fn is_silent(&self) -> bool {
+        self.interval.to_bits() | self.strain.to_bits() == 0
+    }
+
     pub(super) fn is_strained(&self) -> bool {
         self.strain > 0.0
     }

@@ -43,11 +43,15 @@ impl Quotas {
         (0..ALLOWANCES).filter(move |place| used >> place & 1 == 1)
     }
 
+    #[inline]
     pub(super) fn room(&self, now: Moment, cost: &Cost) -> Room {
+        if self.is_empty() { Room::default() } else { self.narrowest_room(now, cost) }
+    }
+
+    #[inline(never)]
+    fn narrowest_room(&self, now: Moment, cost: &Cost) -> Room {
         let mut room = Room::default();
-        if !self.is_empty() {
-            self.used_places().for_each(|place| self.places[place].narrow(&mut room, now, cost));
-        }
+        self.used_places().for_each(|place| self.places[place].narrow(&mut room, now, cost));
         room
     }
 

@@ -60,20 +60,17 @@ impl Handle {
     }
 
     /// Locks the record, and tells the time. A send must not be counted before a wait for the lock.
-    #[inline]
+    #[inline(always)]
     pub(super) fn lock(&mut self, clock: &Clock) -> Result<Moment, StoreError> {
-        if self.file.as_ref().is_some_and(|(file, seen)| file.lock_unchanged(*seen)) {
-            let now = clock.now();
-            if now < self.check_at {
-                return Ok(now);
-            }
-            self.publish();
+        let is_locked = self.file.as_ref().is_some_and(|(file, seen)| file.lock_unchanged(*seen));
+        match is_locked.then(|| clock.now()) {
+            Some(now) if now < self.check_at => Ok(now),
+            _ => self.lock_and_load(clock, is_locked),
         }
-        self.lock_and_load(clock)
     }
 
     /// Unlocks the record, and says whether its changes stand.
-    #[inline]
+    #[inline(always)]
     pub(super) fn publish(&mut self) -> bool {
         let changed = self.image.record.take_changed() | mem::take(&mut self.changed);
         let Some((file, seen)) = &mut self.file else { return false };
@@ -88,8 +85,11 @@ impl Handle {
         self.leave();
     }
 
-    #[inline(never)]
-    fn lock_and_load(&mut self, clock: &Clock) -> Result<Moment, StoreError> {
+    #[cold]
+    fn lock_and_load(&mut self, clock: &Clock, is_locked: bool) -> Result<Moment, StoreError> {
+        if is_locked {
+            self.publish();
+        }
         self.last_changed = None;
         let check_due = clock.now() >= self.check_at;
         if check_due && self.file.as_ref().is_some_and(|(file, _)| !file.is_at(&self.path)) {

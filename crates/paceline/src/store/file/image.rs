@@ -33,7 +33,7 @@ pub(super) struct Image {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Anchor {
-    /// Drawn when a record starts from nothing, and kept when it moves to another file.
+    /// Drawn when a record may lack what its users know, and kept when it moves whole to another file.
     pub lineage: u64,
     pub boot: u64,
     pub at: Moment,
@@ -78,6 +78,12 @@ impl Image {
         let mut image = Self { anchor, ..Self::zeroed() };
         (0..PARTS).for_each(|index| image.seal(index));
         image
+    }
+
+    /// Has those who knew a later state than this one restore it.
+    pub(super) fn begin_lineage(&mut self) {
+        self.anchor.lineage = clock::unique();
+        self.seal(Record::PARTS);
     }
 
     pub(super) fn words(&self) -> &[u64; WORDS] {

@@ -1,5 +1,6 @@
 //! Budgets that every process of one user shares, in one small mapped file each.
 
+mod brief_lock;
 mod folder;
 mod handle;
 mod image;
@@ -17,12 +18,12 @@ use std::{fs, io};
 use futures_util::future::BoxFuture;
 use paceline_core::Moment;
 use paceline_core::budget::Budget;
-use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
     Clock, KEPT_WHEN_IDLE, Key, Ledger, LocalLedger, Store, StoreError, clock, layout, wanted_until,
 };
+use brief_lock::BriefLock;
 use folder::Folder;
 use handle::Handle;
 use state_file::{DRAFT, LONGEST_NAME, read_name, unless};
@@ -119,7 +120,7 @@ impl Store for FileStore {
             return Err(StoreError::Unusable(format!("a budget's name may be {LONGEST_NAME} bytes at most")));
         }
         let handles = (self.handle(&key.shared()), key.credential.map(|_| self.handle(key)));
-        Ok(Box::new(FileLedger { clock: self.clock.clone(), handles: Mutex::new(handles) }))
+        Ok(Box::new(FileLedger { clock: self.clock.clone(), handles: BriefLock::new(handles) }))
     }
 
     fn keys(&self) -> BoxFuture<'_, Result<Vec<Key>, StoreError>> {
@@ -133,22 +134,35 @@ impl Store for FileStore {
 struct FileLedger {
     clock: Clock,
     /// The shared record's, which is always locked first, and the credential's.
-    handles: Mutex<(Handle, Option<Handle>)>,
+    handles: BriefLock<(Handle, Option<Handle>)>,
+}
+
+impl FileLedger {
+    /// `None` if the file was replaced meanwhile, so that the change does not stand.
+    // Inside the caller's loop, the compiler would work out much in advance that is seldom needed.
+    #[inline(never)]
+    fn attempt<T>(
+        &self,
+        change: &mut impl FnMut(&mut Budget<'_>, Moment) -> T,
+    ) -> Result<Option<T>, StoreError> {
+        let (shared, credential) = &mut *self.handles.lock();
+        let now = shared.lock(&self.clock)?;
+        let Some(credential) = credential else {
+            let result = change(&mut Budget::new(shared.record(), None), now);
+            return Ok(shared.publish().then_some(result));
+        };
+        let now = credential.lock(&self.clock).inspect_err(|_| _ = shared.publish())?;
+        let result = change(&mut Budget::new(shared.record(), Some(credential.record())), now);
+        // If only one of the two stands, a send is counted twice in it, which is the safe side.
+        Ok((credential.publish() & shared.publish()).then_some(result))
+    }
 }
 
 impl LocalLedger for FileLedger {
     #[inline]
     fn with<T>(&self, mut change: impl FnMut(&mut Budget<'_>, Moment) -> T) -> Result<T, StoreError> {
-        let (shared, credential) = &mut *self.handles.lock();
         loop {
-            let mut now = shared.lock(&self.clock)?;
-            if let Some(credential) = credential {
-                now = credential.lock(&self.clock).inspect_err(|_| _ = shared.publish())?;
-            }
-            let result =
-                change(&mut Budget::new(shared.record(), credential.as_mut().map(Handle::record)), now);
-            // If only one of the two stands, a send is counted twice in it, which is the safe side.
-            if credential.as_mut().is_none_or(Handle::publish) & shared.publish() {
+            if let Some(result) = self.attempt(&mut change)? {
                 return Ok(result);
             }
         }

@@ -16,6 +16,7 @@ use bytemuck::Zeroable;
 use paceline_core::Moment;
 use paceline_core::budget::Record;
 
+use super::brief_lock::pause;
 use super::image::{self, EVERY_PART, Image, checksum, each_bit, part};
 use crate::store::clock;
 use crate::system::Mapping;
@@ -33,7 +34,7 @@ pub(super) const LONGEST_NAME: usize = 4096;
 /// Ends the name of a file that is not in place yet.
 pub(super) const DRAFT: &str = "draft";
 
-/// A tag, a number and three flags. The number counts changes, or in a retired file names its successor.
+/// A tag, a number and four flags. The number counts changes, or in a retired file names its successor.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct StateWord(u64);
 
@@ -41,12 +42,14 @@ impl StateWord {
     const LOCKED: u64 = 1;
     const RETIRED: u64 = 2;
     const SECOND_IMAGE: u64 = 4;
-    const ONE: u64 = 8;
+    /// The word was damaged before the file was retired, so `SECOND_IMAGE` may be wrong.
+    const WAS_DAMAGED: u64 = 8;
+    const ONE: u64 = 16;
     const TAG: u64 = 0xb7 << 56;
 
     /// A file's id, which is also where its count starts, with room left to count.
     fn new_id() -> u64 {
-        clock::unique() >> 12
+        clock::unique() >> 13
     }
 
     fn first(id: u64) -> Self {
@@ -62,7 +65,8 @@ impl StateWord {
     }
 
     fn retired(self, successor: u64) -> Self {
-        Self(Self::first(successor).0 | Self::RETIRED | self.0 & Self::SECOND_IMAGE)
+        let damage = if self.is_sound() { self.0 & Self::WAS_DAMAGED } else { Self::WAS_DAMAGED };
+        Self(Self::first(successor).0 | Self::RETIRED | damage | self.0 & Self::SECOND_IMAGE)
     }
 
     fn successor(self) -> u64 {
@@ -132,16 +136,19 @@ impl StateFile {
             return Ok(());
         }
         let mut image = Image::zeroed();
-        let whole = [word, word.next()].into_iter().any(|word| self.load(word, &mut image, EVERY_PART));
-        if !whole {
+        let whole = [word, word.next()].into_iter().find(|word| self.load(*word, &mut image, EVERY_PART));
+        let is_latest = whole == Some(word) && word.0 & StateWord::WAS_DAMAGED == 0;
+        if whole.is_none() {
             image = Image::unused(now);
+        } else if !is_latest {
+            image.begin_lineage();
         }
         let id = StateWord::new_id();
         let draft = write_draft(path, id, &image, name)?;
         if !self.swap(word, word.retired(id)) {
             return fs::remove_file(draft);
         }
-        if !whole {
+        if !is_latest {
             tracing::warn!(budget = name, "{} was damaged, and has been rebuilt", path.display());
         }
         install(id).map(drop)
@@ -149,7 +156,8 @@ impl StateFile {
 
     /// Whether `path` still leads to this file, and it has its full length.
     pub(super) fn is_at(&self, path: &Path) -> bool {
-        // One system call in place of five, and a slow budget asks on every send.
+        // One system call in place of five, and a slow budget asks on every send. A file that is longer, or on
+        // a file system whose inode numbers change, is still known by its label.
         #[cfg(unix)]
         if fs::metadata(path).is_ok_and(|found| {
             identity(&found) == self.identity && found.len() == LABEL_AT + self.label.len() as u64
@@ -201,12 +209,7 @@ impl StateFile {
             }
             let (_, since) =
                 *waiting.insert(waiting.filter(|(held, _)| *held == word).unwrap_or((word, Instant::now())));
-            match since.elapsed() {
-                waited if waited > patience => return None,
-                // A running holder is done well within this. Any other needs our processor.
-                waited if waited < Duration::from_micros(5) => std::hint::spin_loop(),
-                waited => std::thread::sleep(waited.min(Duration::from_millis(1))),
-            }
+            pause(Some(since.elapsed()).filter(|waited| *waited <= patience)?);
         }
     }
 
@@ -222,10 +225,10 @@ impl StateFile {
 
     /// Retires this file, and brings `image` up to its last state if that is whole.
     pub(super) fn leave(self, image: &mut Image) {
-        let was_sound = self.word().is_sound();
         self.retire();
-        if was_sound {
-            self.load(self.word(), image, 0);
+        let word = self.word();
+        if word.0 & StateWord::WAS_DAMAGED == 0 {
+            self.load(word, image, 0);
         }
     }
 
@@ -257,7 +260,7 @@ impl StateFile {
     /// Publishes `image` and unlocks the file, which was locked at `word`. `None` if it has been retired
     /// meanwhile, in which case nobody will see the change. `stale` are the parts in which the spare image is
     /// out of date, if that is known.
-    #[inline]
+    #[inline(always)]
     pub(super) fn publish(
         &self,
         word: StateWord,
@@ -269,23 +272,35 @@ impl StateFile {
             return self.swap(word.locked(), word).then_some(word);
         }
         let next = word.next();
-        self.mapping.access(|words| {
-            let spare = next.published(words);
-            let outdated = changed | stale.unwrap_or_else(|| differing(spare, image));
-            // Named one by one, these parts have lengths that are known when compiling, so their loops unroll.
-            let [head, window] = Record::BUSIEST_PARTS;
-            if outdated & 1 << head != 0 {
-                write_part(spare, image, head, changed);
-            }
-            if outdated & 1 << window != 0 {
-                write_part(spare, image, window, changed);
-            }
-            for index in each_bit(outdated & !(1 << head | 1 << window)) {
-                write_part(spare, image, index, changed);
-            }
-            words[0].compare_exchange(word.locked().0, next.0, Release, Relaxed).is_ok().then_some(next)
-        })
+        self.mapping.access(
+            #[inline(always)]
+            |words| {
+                let spare = next.published(words);
+                let outdated = changed | stale.unwrap_or_else(|| differing(spare, image));
+                // Named one by one, these parts have lengths that are known when compiling, so their loops unroll.
+                let [head, bucket, leases] = Record::BUSIEST_PARTS;
+                if outdated & 1 << head != 0 {
+                    write_part(spare, image, head, changed);
+                }
+                if outdated & 1 << bucket != 0 {
+                    write_part(spare, image, bucket, changed);
+                }
+                if outdated & 1 << leases != 0 {
+                    write_part(spare, image, leases, changed);
+                }
+                let others = outdated & !(1 << head | 1 << bucket | 1 << leases);
+                if others != 0 {
+                    write_parts(spare, image, others, changed);
+                }
+                words[0].compare_exchange(word.locked().0, next.0, Release, Relaxed).is_ok().then_some(next)
+            },
+        )
     }
+}
+
+#[inline(never)]
+fn write_parts(shared: &[AtomicU64; image::WORDS], image: &mut Image, parts: u64, changed: u64) {
+    each_bit(parts).for_each(|index| write_part(shared, image, index, changed));
 }
 
 /// Copies one part of `image` to `shared`, with a new checksum if it is among the `changed`.
@@ -300,7 +315,7 @@ fn write_part(shared: &[AtomicU64; image::WORDS], image: &mut Image, index: usiz
 }
 
 /// A bit for each part of `shared` that is not the same in `image`.
-#[inline]
+#[cold]
 fn differing(shared: &[AtomicU64; image::WORDS], image: &Image) -> u64 {
     let sums = image.sums.iter().zip(shared).enumerate();
     sums.fold(0, |bits, (index, (own, shared))| bits | u64::from(*own != shared.load(Relaxed)) << index)

@@ -26,7 +26,7 @@ impl Machine {
 
     fn ledger(&self, name: &str) -> FileLedger {
         let handle = Handle::new(self.store.folder.clone(), self.store.path(&key(name)), name.into());
-        FileLedger { clock: self.store.clock.clone(), handles: Mutex::new((handle, None)) }
+        FileLedger { clock: self.store.clock.clone(), handles: BriefLock::new((handle, None)) }
     }
 
     fn pass(&self, time: Duration) {
@@ -107,6 +107,27 @@ fn whichever_word_is_garbled_a_user_of_the_file_keeps_its_hold() {
         machine.pass(Duration::from_secs(1));
         assert!(keeper.held_for() > 999 * HOUR, "word {word}");
         assert_eq!(machine.ledger("a").held_for(), keeper.held_for(), "word {word}");
+    }
+}
+
+#[test]
+fn the_last_change_is_restored_when_a_file_is_rebuilt_from_its_older_image() {
+    let garble = |bytes: &mut [u8]| bytes.iter_mut().for_each(|byte| *byte = !*byte);
+    let images = [0, 1].map(|index| 64 + index * size_of::<Image>());
+    for (harmed_at, earlier_changes) in
+        [0, images[0], images[1]].into_iter().flat_map(|at| [(at, 1), (at, 2)])
+    {
+        let machine = Machine::new();
+        let (path, keeper) = (machine.store.path(&key("a")), machine.ledger("a"));
+        (1..=earlier_changes).for_each(|seconds| keeper.hold(Duration::from_secs(seconds)));
+        keeper.hold(HOUR);
+        let mut bytes = fs::read(&path).unwrap();
+        garble(&mut bytes[harmed_at..][..8]);
+        io::Write::write_all(&mut fs::File::options().write(true).open(&path).unwrap(), &bytes).unwrap();
+
+        machine.ledger("a").held_for();
+        assert_eq!(keeper.held_for(), HOUR, "at {harmed_at}, after {earlier_changes}");
+        assert_eq!(machine.ledger("a").held_for(), HOUR, "at {harmed_at}, after {earlier_changes}");
     }
 }
 
