@@ -40,12 +40,15 @@ pub(super) struct Leases {
 impl Leases {
     pub(super) fn in_flight(&self, now: Moment) -> u32 {
         let live = PERIODS - self.age(Lease::at(now));
-        self.counts[..live].iter().fold(0, |sum, count| sum.saturating_add(*count))
+        // A loop of fixed length compiles to no branches.
+        let sum: u64 = (0..PERIODS).map(|age| u64::from(self.counts[age]) * u64::from(age < live)).sum();
+        sum.min(u32::MAX.into()) as u32
     }
 
     pub(super) fn take(&mut self, lease: Lease) {
         let age = self.age(lease);
         if age > 0 {
+            std::hint::cold_path();
             self.counts.rotate_right(age);
             self.counts[..age].fill(0);
             self.latest = lease.period;

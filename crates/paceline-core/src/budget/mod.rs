@@ -85,8 +85,8 @@ impl<'a> Budget<'a> {
                 permit.stamp.spent = self.told_mut().quotas_mut().on_send(at, ask.cost);
             }
         }
-        self.count(at, ask.limits, ask.cost, obstacles.hold.0);
         self.each_record(|record| record.head_mut().sent = record.head().sent.wrapping_add(1));
+        self.count(at, ask.limits, ask.cost, obstacles.hold.0);
         Ok(Admission::Go(permit))
     }
 
@@ -116,14 +116,14 @@ impl<'a> Budget<'a> {
         let heard = stamp::Heard { report, latest, is_alone: in_flight <= 1 };
         let has_quotas = !(self.told().quotas().is_empty() && report.reading.quotas.is_empty());
         let quota_spent = has_quotas && self.told_mut().quotas_mut().on_reply(now, heard, limits);
-        let advice = self.told_mut().advice_mut();
         if report.reading.verdict == Verdict::Throttled {
-            advice.refused = advice.refused.wrapping_add(1);
+            let refused = &mut self.told_mut().advice_mut().refused;
+            *refused = refused.wrapping_add(1);
         }
-        if let Some(wait) = advice.learner.on_reply(heard, limits, quota_spent) {
-            advice.server_hold = advice.server_hold.max(now + wait.min(limits.max_hold));
+        if let Some(wait) = self.told_mut().experience_mut().learner.on_reply(heard, limits, quota_spent) {
+            self.hold_for_server(now, wait.min(limits.max_hold));
         }
-        if advice.lateness.is_suspect(report.latency) && limits.spacing.is_some() {
+        if self.told_mut().experience_mut().lateness.is_suspect(report.latency) && limits.spacing.is_some() {
             // The server may have counted it as late as now, in a window that we think has room.
             let at = self.shared.head().last.next(limits.interval()).max(now);
             self.count(at, limits, &report.cost, Moment::NEVER);
@@ -214,7 +214,7 @@ impl<'a> Budget<'a> {
 
     /// Nanoseconds between requests at the present pace.
     fn interval(&self, limits: &Limits) -> f64 {
-        self.told().advice().learner.interval(limits).unwrap_or(limits.interval())
+        self.told().experience().learner.interval(limits).unwrap_or(limits.interval())
     }
 
     /// Also notes `ask`'s limits, so that its windows are counted from now on.
@@ -226,7 +226,7 @@ impl<'a> Budget<'a> {
             self.shared.state_spacing(spacing);
         }
         let (shared, told) = (&*self.shared, self.told());
-        let learner = &told.advice().learner;
+        let learner = &told.experience().learner;
         let mut room = told.quotas().room(now, ask.cost);
         learner.narrow(&mut room, now, told.head(), limits);
         let hold = self.hold_end(&room);
@@ -272,14 +272,16 @@ impl<'a> Budget<'a> {
 
     #[inline(always)]
     fn count(&mut self, at: Moment, limits: &Limits, cost: &Cost, hold_end: Moment) {
+        self.each_record(|record| record.head_mut().last.note(at, cost.requests()));
+        let mut bucket = *self.shared.bucket();
         if let Some(spacing) = limits.spacing.as_ref().filter(|spacing| spacing.burst > 1) {
-            *self.shared.bucket_mut() = self.shared.bucket().seen_by(spacing, hold_end);
+            bucket = bucket.seen_by(spacing, hold_end);
         }
-        if self.shared.bucket().size > 0 {
-            self.shared.bucket_mut().take(at, cost.requests());
+        if bucket.size > 0 {
+            bucket.take(at, cost.requests());
+            *self.shared.bucket_mut() = bucket;
         }
         self.shared.count(at, cost);
-        self.each_record(|record| record.head_mut().last.note(at, cost.requests()));
     }
 }
 

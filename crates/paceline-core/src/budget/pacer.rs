@@ -37,6 +37,12 @@ impl LastSend {
     }
 }
 
+/// Like `f64::min`, in one step, where `b` is known to be a number.
+#[inline(always)]
+fn lesser(a: f64, b: f64) -> f64 {
+    if a < b { a } else { b }
+}
+
 /// A token bucket, kept as the tokens missing from it, so that a new rate or size gives none away.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -58,6 +64,7 @@ impl Bucket {
 
     pub(super) fn after_hold(mut self, hold_end: Moment) -> Self {
         if hold_end > self.refills_from {
+            std::hint::cold_path();
             self.missing = self.missing_at(hold_end).max(self.size.saturating_sub(1) as f64);
             self.refills_from = hold_end;
         }
@@ -77,17 +84,20 @@ impl Bucket {
         (self.size as f64 - self.missing_at(now)).max(0.0)
     }
 
+    #[inline(always)]
     pub(super) fn take(&mut self, at: Moment, weight: u64) {
         let missing = self.missing_at(at);
         // A full bucket starts to refill only when the server has counted the first request of a burst, so
         // ours may not be full again before that. A small bucket would be stalled by the whole margin.
-        let margin = (nanos(MARGIN) as f64).min(self.size as f64 * self.interval / 2.0);
-        self.refills_from = self.refills_from.max(at.plus_nanos((margin - missing * self.interval) as u64));
-        self.missing = (missing + weight as f64).min(self.size as f64);
+        let margin = lesser(self.size as f64 * self.interval / 2.0, nanos(MARGIN) as f64);
+        let delay = (margin - missing * self.interval) as u32;
+        self.refills_from = self.refills_from.max(at.plus_nanos(delay.into()));
+        self.missing = lesser(missing + weight as f64, self.size as f64);
     }
 
     fn missing_at(&self, at: Moment) -> f64 {
-        (self.missing - at.nanos_since(self.refills_from) as f64 / self.interval).max(0.0)
+        let elapsed = at.nanos_since(self.refills_from) as f64;
+        if elapsed < self.missing * self.interval { self.missing - elapsed / self.interval } else { 0.0 }
     }
 
     pub(super) fn each_moment(&mut self, change: &impl Fn(&mut Moment)) {

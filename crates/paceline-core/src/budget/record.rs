@@ -55,6 +55,12 @@ pub(super) struct Advice {
     pub given_back: u64,
     /// The spacing rate last stated.
     pub stated: StatedRate,
+}
+
+/// What every reply changes.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Experience {
     pub lateness: Lateness,
     pub learner: Learner,
 }
@@ -72,6 +78,7 @@ pub struct Record {
     line: Line,
     leases: Leases,
     advice: Advice,
+    experience: Experience,
     quotas: Quotas,
     windows: [Window; WINDOWS],
 }
@@ -82,7 +89,8 @@ const BUCKET: usize = FIRST_OPEN + WINDOWS;
 const LINE: usize = BUCKET + 1;
 const LEASES: usize = LINE + 1;
 const ADVICE: usize = LEASES + 1;
-const QUOTAS: usize = ADVICE + 1;
+const EXPERIENCE: usize = ADVICE + 1;
+const QUOTAS: usize = EXPERIENCE + 1;
 const FIRST_WINDOW: usize = QUOTAS + 1;
 
 /// Reading a part, and changing it, which marks it as changed.
@@ -115,9 +123,6 @@ impl Record {
     /// The small parts that most changes touch.
     pub const BUSIEST_PARTS: [usize; 3] = [HEAD, BUCKET, LEASES];
 
-    /// The part that holds what the server has said, apart from its quotas.
-    pub const ADVICE_PART: usize = ADVICE;
-
     /// Where part `index` lies in [`Self::words`].
     pub const fn part(index: usize) -> Range<usize> {
         Self::offset_of_part(index) / 8..Self::offset_of_part(index + 1) / 8
@@ -131,6 +136,7 @@ impl Record {
             LINE => offset_of!(Self, line),
             LEASES => offset_of!(Self, leases),
             ADVICE => offset_of!(Self, advice),
+            EXPERIENCE => offset_of!(Self, experience),
             QUOTAS => offset_of!(Self, quotas),
             _ => offset_of!(Self, windows) + (index - FIRST_WINDOW) * size_of::<Window>(),
         }
@@ -170,7 +176,7 @@ impl Record {
 
     /// Whether it holds a learned rate, which is worth keeping well past [`Self::needed_until`].
     pub fn has_learned(&self) -> bool {
-        self.advice.learner.learned_rate().is_some()
+        self.experience.learner.learned_rate().is_some()
     }
 
     /// Moves the record to another clock, on which `old` reads as `new`, as after a reboot. Nothing is in
@@ -256,6 +262,7 @@ impl Record {
         line line_mut: Line = LINE;
         leases leases_mut: Leases = LEASES;
         advice advice_mut: Advice = ADVICE;
+        experience experience_mut: Experience = EXPERIENCE;
         quotas quotas_mut: Quotas = QUOTAS;
     }
 
@@ -329,16 +336,16 @@ impl Record {
     /// Counts a send in every window, whoever stated it.
     #[inline(always)]
     pub(super) fn count(&mut self, at: Moment, cost: &Cost) {
+        let mut changed = self.changed;
         for index in 0..self.window_count() {
             let window = &mut self.windows[index];
             let amount = cost.of(window.unit);
             if amount > 0 {
-                if window.count(&mut self.open[index], at, amount) {
-                    self.changed |= 1 << (FIRST_WINDOW + index);
-                }
-                self.changed |= 1 << (FIRST_OPEN + index);
+                let closed = window.count(&mut self.open[index], at, amount);
+                changed |= 1 << (FIRST_OPEN + index) | u64::from(closed) << (FIRST_WINDOW + index);
             }
         }
+        self.changed = changed;
     }
 
     /// Takes `surplus` back from the send made at `at`, in the windows of more than `longer_than` nanoseconds.

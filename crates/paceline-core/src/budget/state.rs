@@ -70,7 +70,7 @@ impl Budget<'_> {
         });
         State {
             limit: limits.spacing.map(|spacing| spacing.rate),
-            learned_rate: self.told().advice().learner.learned_rate(),
+            learned_rate: self.told().experience().learner.learned_rate(),
             pace: (interval > 0.0).then(|| 1e9 / interval),
             burst: limits.burst(),
             tokens: if hold_end > now { 0.0 } else { tokens },

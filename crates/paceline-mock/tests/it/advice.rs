@@ -259,8 +259,9 @@ fn no_record_or_reading_causes_a_panic() {
     let mut number = move || chance.u64(..) >> chance.u32(..64);
     for round in 0..3000 {
         let mut client = Client::new(["auto", "off", "5/s"][round % 3]);
-        let advice = Record::part(Record::ADVICE_PART);
-        client.record.words_mut()[advice]
+        // With a garbled table of windows, an admission could be refused outright.
+        let all_but_windows = Record::part(1).start..Record::part(Record::PARTS - 8).start;
+        client.record.words_mut()[all_but_windows]
             .fill_with(|| [0, u64::MAX, number(), number() << 32][number() as usize % 4]);
         let mut permit = Permit::default();
         for _ in 0..8 {
