@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ._records import State
     from ._types import Auth, Classifier, Fields, Job, Setting
 
-_NEED_PYTHON = frozenset({"data", "content", "json", "files", "auth"})
+_NEED_PYTHON = frozenset({"data", "content", "files", "auth"})
 
 
 def tls_settings(verify: object, cert: object) -> dict[str, Any]:
@@ -104,7 +104,7 @@ class BaseClient:
             options["_client_headers"] = self._headers._lines
         if self.params:
             options["params"] = _merge(self.params, options.get("params"))
-        if self.auth is None and _NEED_PYTHON.isdisjoint(options):
+        if self.auth is None and (not options or _NEED_PYTHON.isdisjoint(options)):
             return self._engine.request(method, url, options, self._hooks)
         hooks = self._hooks_for(options)
         return self._engine.request(method, url, options, hooks)
@@ -142,7 +142,7 @@ class BaseClient:
         return f"<paceline.{type(self).__name__}>"
 
 
-# Loaded by the first request with a body: it needs `json`, and an import statement is slow even when cached.
+# Loaded by the first request that needs it, and kept, since an import statement is slow even when cached.
 _bodies: Any = None
 
 

@@ -1,9 +1,8 @@
-"""Turning `data`, `content`, `json` and `files` into the engine's options."""
+"""Turning `data`, `content` and `files` into the engine's options."""
 
 from __future__ import annotations
 
 import io
-import json
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from typing import Any
@@ -16,22 +15,14 @@ _PIECE = 256 << 10
 
 Pieces = Iterator[bytes | str] | AsyncIterator[bytes | str]
 
-_to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
-
 
 def encode(options: dict[str, Any]) -> Pieces | None:
     """Replace the keywords for a body in `options`. Return its pieces, if it has to be streamed."""
     data, content = options.pop("data", None), options.pop("content", None)
-    value, files = options.pop("json", None), options.pop("files", None)
-    if (value is not None) + (content is not None) + (data is not None or bool(files)) > 1:
+    files = options.pop("files", None)
+    if (options.get("json") is not None) + (content is not None) + (data is not None or bool(files)) > 1:
         raise InvalidError("a request has one body: give json, content, or data and files")
-    if value is not None:
-        try:
-            options["_body"] = _to_json(value).encode()
-        except (TypeError, ValueError, RecursionError) as error:
-            raise InvalidError(f"json cannot be encoded: {error}") from None
-        options["_content_type"] = "application/json"
-    elif files:
+    if files:
         options["_body"], options["_content_type"] = _multipart(data, files)
     elif _is_form(data):
         options["_form"], options["_content_type"] = data, "application/x-www-form-urlencoded"

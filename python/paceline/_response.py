@@ -70,8 +70,11 @@ class Response:
     @property
     def content(self) -> bytes:
         """The body. For a stream, this waits for all of it."""
+        whole = self._reply.content
+        if whole is not None:
+            return whole
         if self._content is None:
-            self._content = self._read() if self._reply.is_streaming else self._reply.body()
+            self._content = self._read()
         return self._content
 
     def _read(self) -> bytes:

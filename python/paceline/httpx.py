@@ -104,13 +104,13 @@ class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
         self._reply, self._request = reply, request
 
     def __iter__(self) -> Iterator[bytes]:
-        yield self._reply.body()
+        yield self._reply.content or b""
         with _translated(self._request, is_reading=True):
             while self._reply.is_streaming and (piece := self._reply.chunk(plain()).wait()):
                 yield piece
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        yield self._reply.body()
+        yield self._reply.content or b""
         with _translated(self._request, is_reading=True):
             while self._reply.is_streaming and (piece := await finish(self._reply.chunk(plain()))):
                 yield piece

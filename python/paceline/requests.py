@@ -173,7 +173,7 @@ class _Original:
 class _RawResponse(urllib3.HTTPResponse):
     def __init__(self, reply: Reply, request: requests.PreparedRequest) -> None:
         lines = reply.header_lines()
-        body = io.BufferedReader(_Body(reply)) if reply.is_streaming else io.BytesIO(reply.body())
+        body = io.BufferedReader(_Body(reply)) if reply.content is None else io.BytesIO(reply.content)
         original: Any = _Original(lines, body)
         super().__init__(
             body,

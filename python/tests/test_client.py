@@ -1,8 +1,13 @@
 """The blocking client: what it sends, and what it returns."""
 
+import collections
 import email.parser
+import enum
+import functools
 import gzip
+import http
 import io
+import json
 import logging
 import math
 import threading
@@ -82,6 +87,82 @@ def test_json_is_sent_with_its_type_unless_the_caller_names_another(client, serv
     assert server.last.headers["Content-Type"] == "application/json"
     client.post("/", json=[], headers={"Content-Type": "application/ld+json"})
     assert (server.last.body, server.last.headers.get_all("Content-Type")) == (b"[]", ["application/ld+json"])
+
+
+class Level(enum.IntEnum):
+    HIGH = 3
+
+
+class Lazy(list):
+    def __iter__(self):
+        return iter([1, 2])
+
+
+def moved_to_end():
+    ordered = collections.OrderedDict(a=1, b=2)
+    ordered.move_to_end("a")
+    return ordered
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        [
+            None,
+            True,
+            False,
+            0,
+            -(2**63),
+            2**63,
+            -(10**40),
+            0.1,
+            -0.0,
+            180.16,
+            3.0,
+            1e22,
+            (),
+            {},
+            ((1, 2), []),
+        ],
+        "".join(map(chr, range(300))) + "\u2028\U0001f9ea",
+        {1: 2, None: 0, False: [], 2.5: {"a": {}}, Level.HIGH: Level.HIGH, 'a"b': http.HTTPMethod.GET},
+        [sign * 1.5 * 10.0**power for power in range(-320, 308) for sign in (1, -1)] + [1e-4, 1e15, 1e16],
+        moved_to_end(),
+        Lazy([0]),
+        collections.namedtuple("Point", "x y")(1, 2),
+        functools.reduce(lambda inner, _: {"in": [inner]}, range(200), 0),
+        0,
+        False,
+        "",
+    ],
+)
+def test_json_is_written_as_the_standard_library_writes_it(client, server, value):
+    client.post("/", json=value)
+    assert server.last.body.decode() == json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def holding_itself():
+    looped = []
+    looped.append({"a": looped})
+    return looped
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        ({"a": {1}}, "a value is of type set"),
+        ({(1, 2): 3}, "a key is of type tuple"),
+        ([float("nan")], "no NaN"),
+        ({float("inf"): 1}, "no NaN"),
+        ("\ud800", "not valid Unicode"),
+        ([10**5000], "too many digits"),
+        (holding_itself(), "holds itself"),
+    ],
+)
+def test_what_is_not_json_is_refused_unsent(client, server, value, cause):
+    with pytest.raises(paceline.InvalidError, match=cause):
+        client.post("/", json=value)
+    assert not server.arrivals
 
 
 def test_files_make_a_multipart_form_whose_names_stay_text(client, server, tmp_path):

@@ -108,7 +108,7 @@ def test_none_lifts_a_time_limit_and_leaves_any_other_setting_unset(server):
         (
             {"json": functools.reduce(lambda inner, _: [inner], range(50_000), [])},
             paceline.InvalidError,
-            "recursion",
+            "nested more than 500",
         ),
         ({"headers": {f"X-{line}": "1" for line in range(1001)}}, paceline.InvalidError, "1000 header lines"),
         ({"json": 1, "data": b"2"}, paceline.InvalidError, "one body"),

@@ -9,6 +9,7 @@ mod convert;
 mod engine;
 mod hooks;
 mod invoke;
+mod json;
 mod limiter;
 mod live;
 mod logging;

@@ -12,8 +12,8 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, StatusCode, Version};
 use paceline::{BodyStream, Error, Response, Url};
 use parking_lot::Mutex;
+use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyList};
 
 use crate::convert;
@@ -31,9 +31,28 @@ pub(crate) struct Reply {
     url: String,
     #[pyo3(get)]
     attempts: u32,
-    received: Mutex<Bytes>,
-    body: PyOnceLock<Py<PyBytes>>,
+    body: Mutex<Body>,
     rest: Option<Local<Arc<Rest>>>,
+}
+
+enum Body {
+    Received(Bytes),
+    Moved(Py<PyBytes>),
+}
+
+/// Like `PyBytes::new`, but large ones are put in huge pages, and a lack of memory is an exception.
+#[allow(unsafe_code)]
+fn copy<'py>(py: Python<'py>, data: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
+    // SAFETY: given no contents, Python returns a new `bytes` of that length for us to fill, or null with an
+    // exception set. Nobody else has seen it yet, unless it is the empty one, of which nothing is written.
+    unsafe {
+        let new = ffi::PyBytes_FromStringAndSize(std::ptr::null(), data.len() as ffi::Py_ssize_t);
+        let new = Bound::from_owned_ptr_or_err(py, new)?;
+        let room = std::slice::from_raw_parts_mut(ffi::PyBytes_AsString(new.as_ptr()).cast(), data.len());
+        paceline::prefer_huge_pages(room);
+        room.write_copy_of_slice(data);
+        Ok(new.cast_into_unchecked())
+    }
 }
 
 struct Rest {
@@ -75,8 +94,7 @@ impl Reply {
             headers: head.headers,
             url,
             attempts,
-            received: Mutex::new(received),
-            body: PyOnceLock::new(),
+            body: Mutex::new(Body::Received(received)),
             rest: rest.map(|rest| Local::new(Arc::new(rest))),
         }
     }
@@ -93,18 +111,9 @@ impl Reply {
 
     /// A copy of what a classifier is shown.
     pub(crate) fn seen(url: &Url, reply: paceline::Reply<'_>) -> Self {
-        let received = Mutex::new(Bytes::copy_from_slice(reply.body));
+        let body = Mutex::new(Body::Received(Bytes::copy_from_slice(reply.body)));
         let (status, headers, url) = (reply.status, reply.headers.clone(), url.to_string());
-        Self {
-            status,
-            is_http2: false,
-            headers,
-            url,
-            attempts: 1,
-            received,
-            body: PyOnceLock::new(),
-            rest: None,
-        }
+        Self { status, is_http2: false, headers, url, attempts: 1, body, rest: None }
     }
 }
 
@@ -117,11 +126,11 @@ impl Reply {
         headers: &Bound<'_, PyAny>,
         url: String,
         attempts: u32,
-        body: &[u8],
+        body: Py<PyBytes>,
     ) -> PyResult<Self> {
         let status = StatusCode::from_u16(status).map_err(|error| invalid(headers.py(), error))?;
-        let (headers, received) = (convert::header_map(headers)?, Mutex::new(Bytes::copy_from_slice(body)));
-        Ok(Self { status, is_http2, headers, url, attempts, received, body: PyOnceLock::new(), rest: None })
+        let (headers, body) = (convert::header_map(headers)?, Mutex::new(Body::Moved(body)));
+        Ok(Self { status, is_http2, headers, url, attempts, body, rest: None })
     }
 
     #[getter]
@@ -164,8 +173,18 @@ impl Reply {
     }
 
     /// The body, unless it is streaming. It moves into Python, so that it is not held twice.
-    fn body(&self, py: Python<'_>) -> &Py<PyBytes> {
-        self.body.get_or_init(py, || PyBytes::new(py, &std::mem::take(&mut *self.received.lock())).unbind())
+    #[getter]
+    fn content(&self, py: Python<'_>) -> PyResult<Option<Py<PyBytes>>> {
+        let mut body = self.body.lock();
+        match &*body {
+            _ if self.rest.is_some() => Ok(None),
+            Body::Moved(moved) => Ok(Some(moved.clone_ref(py))),
+            Body::Received(received) => {
+                let moved = copy(py, received)?.unbind();
+                *body = Body::Moved(moved.clone_ref(py));
+                Ok(Some(moved))
+            }
+        }
     }
 
     /// A task for the next piece of the body, or `None` at its end or after `close`.

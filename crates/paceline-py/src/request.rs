@@ -13,9 +13,9 @@ use pyo3::types::{PyDict, PyString};
 use crate::caller::Caller;
 use crate::convert;
 use crate::hooks::{self, AskCaller};
-use crate::invoke;
 use crate::limiter::Budget;
 use crate::records::{OrRaise, invalid};
+use crate::{invoke, json};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Delivery {
@@ -38,7 +38,8 @@ pub(crate) fn plan<'py>(
     caller: &Arc<Caller>,
 ) -> PyResult<Plan> {
     let py = url.py();
-    let method = Method::from_bytes(method.to_ascii_uppercase().as_bytes())
+    let is_upper = !method.bytes().any(|byte| byte.is_ascii_lowercase());
+    let method = if is_upper { method.parse::<Method>() } else { method.to_ascii_uppercase().parse() }
         .map_err(|_| invalid(py, "the method must be one word, such as GET"))?;
     let url = invoke::text(url)?;
     let url = url.to_str()?;
@@ -61,6 +62,8 @@ pub(crate) fn plan<'py>(
         let content_type =
             HeaderValue::from_str(content_type.extract()?).map_err(|error| invalid(py, error))?;
         headers.insert(CONTENT_TYPE, content_type);
+    } else if given(pyo3::intern!(py, "json"))?.is_some() {
+        headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
     }
     for layer in [pyo3::intern!(py, "_client_headers"), pyo3::intern!(py, "headers")] {
         given(layer)?.map_or(Ok(()), |lines| convert::merge_headers(&mut headers, &lines))?;
@@ -109,6 +112,7 @@ fn apply(plan: Plan, name: &str, value: &Bound<'_, PyAny>, caller: &Arc<Caller>)
             delivery = Delivery::Forward;
             request.raw().max_redirects(0).exact_target(value.extract()?)
         }
+        "json" => request.body(json::encode(value)?),
         "_body" => request.body(convert::bytes(value)?),
         "_form" => request.body(convert::urlencoded(value)?),
         "_file" => request.body(Body::file(value.extract::<PathBuf>()?)),

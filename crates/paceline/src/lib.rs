@@ -67,4 +67,6 @@ pub use paceline_core::rate::{Pace, Rate, Unit};
 pub use paceline_core::reading::{Reply, Verdict};
 pub use request::RequestBuilder;
 pub use response::{BodyStream, Response};
+#[doc(hidden)]
+pub use system::prefer_huge_pages;
 pub use url::Url;

@@ -4,6 +4,7 @@
 
 use std::fs::File;
 use std::io;
+use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicU64;
 
 use memmap2::{MmapOptions, MmapRaw};
@@ -118,15 +119,20 @@ pub(crate) fn at_exit(work: extern "C" fn()) {
     unsafe { libc::atexit(work) };
 }
 
-/// Asks for the unused part of `buffer` in huge pages. Faults on small ones are most of a large body's cost.
-#[cfg(target_os = "linux")]
-pub(crate) fn prefer_huge_pages(buffer: &mut bytes::BytesMut) {
+/// Asks for `room` in huge pages, on Linux. Faults on small ones are most of a large body's cost.
+#[inline]
+pub fn prefer_huge_pages(room: &mut [MaybeUninit<u8>]) {
     const HUGE_PAGE: usize = 2 << 20;
-    let spare = buffer.spare_capacity_mut();
-    let skipped = spare.as_ptr().align_offset(HUGE_PAGE);
-    if let Some(aligned) = spare.get_mut(skipped..).filter(|aligned| aligned.len() >= HUGE_PAGE) {
-        let length = aligned.len() / HUGE_PAGE * HUGE_PAGE;
+    let skipped = room.as_ptr().align_offset(HUGE_PAGE);
+    if let Some(_aligned) = room.get_mut(skipped..).filter(|aligned| aligned.len() >= HUGE_PAGE) {
+        #[cfg(target_os = "linux")]
         // SAFETY: the range is ours, and this advice changes neither its contents nor who may use it.
-        unsafe { libc::madvise(aligned.as_mut_ptr().cast(), length, libc::MADV_HUGEPAGE) };
+        unsafe {
+            libc::madvise(
+                _aligned.as_mut_ptr().cast(),
+                _aligned.len() / HUGE_PAGE * HUGE_PAGE,
+                libc::MADV_HUGEPAGE,
+            )
+        };
     }
 }

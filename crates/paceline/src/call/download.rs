@@ -108,8 +108,7 @@ impl Download {
             }
             if joined.is_empty() {
                 joined.reserve(expected.min(MOST_RESERVED).max(self.received) as usize);
-                #[cfg(target_os = "linux")]
-                crate::system::prefer_huge_pages(&mut joined);
+                crate::prefer_huge_pages(joined.spare_capacity_mut());
                 joined.extend_from_slice(&std::mem::take(&mut first));
             }
             joined.extend_from_slice(&data);
