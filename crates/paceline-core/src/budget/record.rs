@@ -115,7 +115,7 @@ impl Default for Record {
 
 impl Record {
     /// The version of this layout. A store must not read one version's words as another's.
-    pub const VERSION: u32 = 1;
+    pub const VERSION: u32 = 2;
 
     /// How many parts a record has. A change touches few of them, and a store need only write those.
     pub const PARTS: usize = FIRST_WINDOW + WINDOWS;
