@@ -79,6 +79,7 @@ pub struct SendError {
 
 impl SendError {
     /// `cause` appears in errors and logs, so it must hold no secret.
+    #[cold]
     pub fn new(fault: Fault, cause: impl Into<BoxError>) -> Self {
         Self { fault, cause: cause.into() }
     }

@@ -73,6 +73,7 @@ pub(crate) struct Details {
 pub use paceline_core::retry::GiveUp;
 
 impl Error {
+    #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         Self(Box::new(Details {
             kind,
@@ -88,6 +89,7 @@ impl Error {
         }))
     }
 
+    #[cold]
     pub(crate) fn invalid(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Invalid, message)
     }

@@ -35,38 +35,28 @@ impl IntoUrl for &Url {
     }
 }
 
-impl IntoUrl for &str {
-    fn into_url(self) -> Result<Url, Error> {
-        match Url::parse(self) {
-            Ok(url) => url.into_url(),
-            Err(url::ParseError::RelativeUrlWithoutBase) => {
-                Err(Error::invalid("the URL must start with http:// or https://"))
-            }
-            Err(error) => Err(Error::invalid(format_args!("the URL is not valid: {error}"))),
+fn parse(text: &str) -> Result<Url, Error> {
+    match Url::parse(text) {
+        Ok(url) => url.into_url(),
+        Err(url::ParseError::RelativeUrlWithoutBase) => {
+            Err(Error::invalid("the URL must start with http:// or https://"))
         }
-    }
-
-    fn into_address(self) -> Result<Address, Error> {
-        Address::plain(self).or_else(|text| text.into_url().map(Address::from))
+        Err(error) => Err(Error::invalid(format_args!("the URL is not valid: {error}"))),
     }
 }
 
-impl IntoUrl for &String {
-    fn into_url(self) -> Result<Url, Error> {
-        self.as_str().into_url()
-    }
+macro_rules! from_text {
+    ($($type:ty),+) => {$(
+        impl IntoUrl for $type {
+            fn into_url(self) -> Result<Url, Error> {
+                parse(&self)
+            }
 
-    fn into_address(self) -> Result<Address, Error> {
-        Address::plain(self).or_else(|text| text.into_url().map(Address::from))
-    }
+            fn into_address(self) -> Result<Address, Error> {
+                Address::plain(self).or_else(|text| parse(&text).map(Address::from))
+            }
+        }
+    )+};
 }
 
-impl IntoUrl for String {
-    fn into_url(self) -> Result<Url, Error> {
-        self.as_str().into_url()
-    }
-
-    fn into_address(self) -> Result<Address, Error> {
-        Address::plain(self).or_else(|text| text.into_url().map(Address::from))
-    }
-}
+from_text!(&str, &String, String);

@@ -48,11 +48,10 @@ impl<'a> Approach<'a, '_> {
             (false, true) => TRUSTED_IDLE,
             (false, false) => TRUSTED_IDLE_IF_UNSAFE,
         };
+        let wanted = Wanted { new: self.needs_new_connection, idle_at_most, or_watched: self.is_idempotent };
         let connection = match self.request.sender {
             Some(_) => None,
-            None => {
-                Some(self.origin.pool.take(Wanted { new: self.needs_new_connection, idle_at_most }, now)?)
-            }
+            None => Some(self.origin.pool.take(wanted, now)?),
         };
         Some(Ready { clearance, connection })
     }

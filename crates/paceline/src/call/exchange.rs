@@ -16,7 +16,7 @@ use super::watchdog::Watchdog;
 use super::{Call, Delivery, redirect};
 use crate::address::Address;
 use crate::lane::Flight;
-use crate::net::{Connection, Incoming};
+use crate::net::{Connection, Incoming, Pool};
 use crate::route::{Profile, Route};
 use crate::store::Note;
 use crate::{BodyStream, Draft, Error, ErrorKind, SendError, Upload, decode};
@@ -38,6 +38,7 @@ pub(super) struct Outcome {
 }
 
 impl Outcome {
+    #[cold]
     pub(super) fn failed(error: SendError, started: Instant) -> Self {
         let (reading, ended) =
             (Reading { verdict: error.fault.verdict(), ..Reading::default() }, Instant::now());
@@ -65,19 +66,23 @@ impl Call<'_> {
         let (started, settings) = (flight.started, &profile.settings);
         let timeout = self.request.timeout.or(settings.timeout);
         let mut watchdog = Watchdog::new(flight, timeout, self.deadline, outgoing.body().progress.clone());
-        let head = match (connection.take(), &self.request.sender) {
+        let (head, answered) = match (connection.take(), &self.request.sender) {
             (Some(mut connection), _) => {
                 watchdog.swap_timer(&mut connection);
                 let head = watchdog.watch(connection.send(outgoing)).await;
+                let now = Instant::now();
                 watchdog.swap_timer(&mut connection);
-                // Other streams would only wait on a connection that has gone dead.
-                if head.as_ref().is_err_and(|error| error.fault == crate::Fault::Timeout) {
-                    connection.spoil();
+                match &head {
+                    Ok(_) => Pool::on_reply(&connection, now),
+                    // Other streams would only wait on a connection that has gone dead.
+                    Err(error) if error.fault == crate::Fault::Timeout => connection.spoil(),
+                    Err(_) => {}
                 }
-                head.map(|response| response.map(|body| connection.carry(body, &route.origin.pool)))
+                (head.map(|response| response.map(|body| connection.carry(body, &route.origin.pool))), now)
             }
             (None, Some(sender)) => {
-                watchdog.watch(sender.send(outgoing)).await.map(|response| response.map(Incoming::Boxed))
+                let head = watchdog.watch(sender.send(outgoing)).await;
+                (head.map(|response| response.map(Incoming::Boxed)), Instant::now())
             }
             (None, None) => unreachable!("a request with no sender is given a connection"),
         };
@@ -85,7 +90,6 @@ impl Call<'_> {
             Ok(response) => response.into_parts(),
             Err(error) => return Ok(Outcome::failed(error, started)),
         };
-        let answered = Instant::now();
         let mut download = Download::new(body, watchdog, settings.max_body);
         let received = match download.watchdog.heard(answered) {
             Ok(()) if head.status.is_success() => self.receive(&mut download, &mut head).await,

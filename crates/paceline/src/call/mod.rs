@@ -218,6 +218,7 @@ impl Call<'_> {
         Response::new(response, self.request.url, failed + 1)
     }
 
+    #[cold]
     fn fail(self, mut error: Error) -> Result<Response<BodyStream>, Error> {
         // These kinds invite the caller to try the whole call again.
         if self.was_carried_out

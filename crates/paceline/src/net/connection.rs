@@ -37,7 +37,7 @@ impl Connection {
                 }
                 None => written = url.target(),
             }
-        } else if let Some(host) = request.headers_mut().remove(HOST) {
+        } else if let Some(host) = request.headers_mut().remove(HOST).filter(|host| *host != pool.host) {
             // RFC 9113 8.3.1: the caller's own `Host` is the authority, and must not stand beside another.
             let (host, target) = (Authority::try_from(host.as_bytes())?, url.target());
             *request.uri_mut() = format!("{}://{host}{target}", url.scheme()).parse()?;

@@ -43,6 +43,7 @@ impl From<ConnectError> for SendError {
 
 /// What hyper's `error` means for a request. `was_idle` says that the connection had been lying unused
 /// and that no reply had begun.
+#[cold]
 fn failure(error: hyper::Error, was_idle: bool) -> SendError {
     if let Some(refusal) = tls::refusal(&error) {
         return refusal.into();
@@ -67,6 +68,7 @@ fn failure(error: hyper::Error, was_idle: bool) -> SendError {
 }
 
 /// Like [`failure`], for a request that hyper may hand back unwritten.
+#[cold]
 fn send_failure<T>(error: hyper::client::conn::TrySendError<T>, was_idle: bool) -> SendError {
     let (is_unwritten, error) = (error.message().is_some(), error.into_error());
     if is_unwritten && tls::refusal(&error).is_none() {

@@ -3,6 +3,7 @@
 //! Dials run in the background and belong to nobody, so the head of a queue takes whichever connection is
 //! ready first, and one slow handshake holds up no request.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::pin::pin;
 use std::sync::{Arc, Weak};
@@ -34,6 +35,11 @@ const FAILURE_LIFE: Duration = Duration::from_millis(250);
 /// A new connection that has waited this long may have been closed by the server like any other.
 const NO_LONGER_NEW: Duration = Duration::from_secs(1);
 
+thread_local! {
+    /// The runtime that last brought this thread a reply, and when. It saw every other socket's news too.
+    static LAST_LOOK: Cell<Option<(Id, Instant)>> = const { Cell::new(None) };
+}
+
 /// What kind of connection a request needs.
 #[derive(Clone, Copy)]
 pub(crate) struct Wanted {
@@ -41,6 +47,8 @@ pub(crate) struct Wanted {
     pub new: bool,
     /// One that has been idle no longer than this.
     pub idle_at_most: Duration,
+    /// Or any, if the runtime has brought a reply as lately as that.
+    pub or_watched: bool,
 }
 
 pub(crate) struct Pool {
@@ -105,6 +113,10 @@ impl Pool {
     /// A connection, if one is ready.
     pub(crate) fn take(self: &Arc<Self>, wanted: Wanted, now: Instant) -> Option<Connection> {
         let runtime = Handle::current().id();
+        let is_trusted = |idle: Duration| {
+            let has_looked = |(seen_by, at)| seen_by == runtime && now - at <= wanted.idle_at_most;
+            idle <= wanted.idle_at_most || (wanted.or_watched && LAST_LOOK.get().is_some_and(has_looked))
+        };
         loop {
             let mut state = self.state.lock();
             let shelf = state.shelf(runtime)?;
@@ -118,7 +130,7 @@ impl Pool {
             }
             let newest = shelf.idle.iter().rposition(|connection| !(wanted.new && connection.is_used))?;
             let idle = now - shelf.idle[newest].idle_since;
-            if idle > wanted.idle_at_most {
+            if !is_trusted(idle) {
                 return None;
             }
             let mut connection = shelf.idle.remove(newest);
@@ -128,6 +140,13 @@ impl Pool {
                 connection.is_used |= idle > NO_LONGER_NEW;
                 return Some(Connection::Http1(connection));
             }
+        }
+    }
+
+    /// Notes that the head of a reply came on `connection` at `now`.
+    pub(crate) fn on_reply(connection: &Connection, now: Instant) {
+        if let Connection::Http1(connection) = connection {
+            LAST_LOOK.set(Some((connection.runtime, now)));
         }
     }
 

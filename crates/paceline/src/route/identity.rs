@@ -25,11 +25,12 @@ pub(super) fn credential(headers: &HeaderMap) -> Option<&HeaderValue> {
         let scheme = value.as_bytes().split(|byte| *byte == b' ').next().unwrap_or_default();
         TOKEN_SCHEMES.iter().any(|known| scheme.eq_ignore_ascii_case(known.as_bytes()))
     };
-    let api_key = || {
-        headers
-            .iter()
-            .find(|(name, _)| KEY_HEADER_ENDINGS.iter().any(|ending| name.as_str().ends_with(ending)))
+    // The first test only spares most headers the second.
+    let is_key = |name: &str| {
+        (name.ends_with("key") || name.ends_with("token"))
+            && KEY_HEADER_ENDINGS.iter().any(|ending| name.ends_with(ending))
     };
+    let api_key = || headers.iter().find(|(name, _)| is_key(name.as_str()));
     headers.get(AUTHORIZATION).filter(is_token).or_else(|| api_key().map(|(_, value)| value))
 }
 

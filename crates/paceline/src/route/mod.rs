@@ -105,9 +105,8 @@ impl Routes {
         let known = self.table.read().origins.get(url.before_path()).cloned();
         let origin = known.map_or_else(|| self.add(url), Ok)?;
         let (last, others) = origin.sites.split_last().expect("an origin has a site");
-        let path = url.path();
-        let site = others.iter().find(|site| site.covers(path)).unwrap_or(last).clone();
-        let lane = site.lane(path, headers)?;
+        let site = others.iter().find(|site| site.covers(url.path())).unwrap_or(last).clone();
+        let lane = site.lane(url, headers)?;
         Ok(Route { origin, site, lane })
     }
 

@@ -15,6 +15,7 @@ use url::Url;
 
 use super::current::{Current, Seen};
 use super::{forget_unused, identity};
+use crate::address::Address;
 use crate::lane::Lane;
 use crate::settings::{Config, Settings};
 use crate::store::{self, Key, MemoryStore, Store};
@@ -183,9 +184,9 @@ impl Site {
         Ok(self.plain.get_or_init(|| lane).clone())
     }
 
-    pub(super) fn lane(&self, path: &str, headers: &HeaderMap) -> Result<Arc<Lane>, Error> {
+    pub(super) fn lane(&self, url: &Address, headers: &HeaderMap) -> Result<Arc<Lane>, Error> {
         let settings = &self.profile().settings;
-        let prefixes = settings.split_by_path.iter().filter(|prefix| path.starts_with(*prefix));
+        let prefixes = settings.split_by_path.iter().filter(|prefix| url.path().starts_with(*prefix));
         let split = Split {
             prefix: prefixes.max_by_key(|prefix| prefix.len()).map(String::as_str),
             header: settings.split_by_header.as_ref().and_then(|name| headers.get(name)),

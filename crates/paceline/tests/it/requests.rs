@@ -180,3 +180,15 @@ fn a_blocking_post_is_not_written_to_a_connection_closed_between_calls() {
     }
     assert_eq!(server.count(), 3);
 }
+
+#[test]
+fn a_reply_from_one_host_shows_which_idle_connections_to_others_were_closed() {
+    let (closing, other) = (Server::builder().always(Answer::ok().then_close()).start(), Server::start());
+    let client = paceline::blocking::Client::builder().rate("off").share("client").build().unwrap();
+    for _ in 0..3 {
+        assert_eq!(client.get(closing.url("/")).send().unwrap().attempts(), 1);
+        std::thread::sleep(ms(300));
+        client.get(other.url("/")).send().unwrap();
+    }
+    assert_eq!((closing.count(), other.connections()), (3, 1));
+}
