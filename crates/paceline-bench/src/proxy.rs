@@ -20,20 +20,28 @@ use crate::measure::{Contender, command, cpu_of_thread, heading, interleaved, me
 use crate::requests::payload;
 use crate::servers::{HIGH_RATE, Upstream, Variant};
 
-const ROUNDS: usize = 7;
+/// Three programs share the cores, and a round's cost moves with how they happen to be scheduled.
+const ROUNDS: usize = 15;
 const QUEUED: usize = 10_000;
 
 pub(crate) fn run(rows: &str) {
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).expect("a limit");
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).expect("a limit can be raised that far");
     let upstream = Upstream::start();
-    heading(&["Work", "Paceline", "nginx", "Ratio", "Bare hyper"]);
+    heading(&["Work", "Paceline", "nginx", "Ratio", "With metrics", "Bare hyper"]);
     for (variant, at_once) in Variant::ALL.into_iter().flat_map(|variant| [(variant, 1), (variant, 64)]) {
         let name = format!("{}, {at_once} at once", variant.name());
         if name.contains(rows) && at_once <= variant.round() {
             let costs = compare(&upstream, variant, at_once);
-            let floor = costs.get(2).copied().map(show).unwrap_or_default();
-            row(&[&name, &show(costs[0]), &show(costs[1]), &ratio(costs[0], costs[1]), &floor]);
+            let floor = costs.get(3).copied().map(show).unwrap_or_default();
+            row(&[
+                &name,
+                &show(costs[0]),
+                &show(costs[1]),
+                &ratio(costs[0], costs[1]),
+                &show(costs[2]),
+                &floor,
+            ]);
         }
     }
     if "queued callers".contains(rows) {
@@ -42,16 +50,16 @@ pub(crate) fn run(rows: &str) {
     }
 }
 
-/// A running `paceline proxy`, with metrics on. Like nginx here, it serves on its main thread alone.
+/// A running `paceline proxy`. Like nginx here, it serves on its main thread alone.
 struct Proxy {
     process: Child,
     address: SocketAddr,
-    admin: SocketAddr,
+    admin: Option<SocketAddr>,
 }
 
 impl Proxy {
     /// Route `/N` leads to the origin of `urls[N]`.
-    fn start(upstream: &Upstream, urls: &[Url], rate: &str) -> Self {
+    fn start(upstream: &Upstream, urls: &[Url], rate: &str, has_metrics: bool) -> Self {
         let routes = urls
             .iter()
             .enumerate()
@@ -59,7 +67,8 @@ impl Proxy {
         let mut config = tempfile::NamedTempFile::new().expect("a scratch file");
         write!(config, "[default.routes]\n{}", routes.collect::<String>()).expect("room on disk");
         let mut process = Command::new(command())
-            .args(["proxy", "--listen", "0", "--admin", "0", "--share", "machine", "--rate", rate])
+            .args(["proxy", "--listen", "0", "--share", "machine", "--rate", rate])
+            .args(has_metrics.then_some("--admin=0"))
             .env_clear()
             .env("PACELINE_CONFIG", config.path())
             .env("PACELINE_STATE_DIR", upstream.state_dir())
@@ -67,10 +76,11 @@ impl Proxy {
             .stderr(Stdio::piped())
             .spawn()
             .expect("the command");
-        let log = BufReader::new(process.stderr.take().expect("piped")).lines().take(urls.len() + 1);
+        let log = BufReader::new(process.stderr.take().expect("piped")).lines();
+        let log = log.take(urls.len() + usize::from(has_metrics));
         let address_in = |line: String| line.split('/').find_map(|part| part.parse().ok()).expect(&line);
         let addresses: Vec<_> = log.map(|line| address_in(line.expect("text"))).collect();
-        Self { process, address: addresses[0], admin: addresses[urls.len()] }
+        Self { process, address: addresses[0], admin: addresses.get(urls.len()).copied() }
     }
 }
 
@@ -111,7 +121,8 @@ fn plain<C: From<Client>>(builder: ClientBuilder<C>) -> C {
 
 fn compare(upstream: &Upstream, variant: Variant, at_once: usize) -> Vec<Duration> {
     let urls = urls(upstream, variant);
-    let (ours, peer) = (Proxy::start(upstream, &urls, &format!("{HIGH_RATE}/s")), peer(&urls));
+    let start = |has_metrics| Proxy::start(upstream, &urls, &format!("{HIGH_RATE}/s"), has_metrics);
+    let (ours, peer, measured) = (start(false), peer(&urls), start(true));
     let runtime = one_thread();
     let contender = |id: String, address: SocketAddr| -> Contender<'_> {
         let routed = urls.iter().enumerate().map(|(n, url)| format!("http://{address}/{n}{}", url.path()));
@@ -121,6 +132,7 @@ fn compare(upstream: &Upstream, variant: Variant, at_once: usize) -> Vec<Duratio
     let mut contenders = vec![
         contender(ours.process.id().to_string(), ours.address),
         contender(peer.id().to_string(), peer.address()),
+        contender(measured.process.id().to_string(), measured.address),
     ];
     if urls.len() == 1 && urls[0].scheme() == "http" {
         let (thread, address) = bare(&urls[0]);
@@ -184,7 +196,7 @@ async fn round(client: &Client, urls: &Arc<[String]>, variant: Variant, at_once:
 
 /// Each caller has its own connection and a JSON POST, behind a limit that lets only one more through.
 fn queue_callers(upstream: &Upstream) {
-    let proxy = Proxy::start(upstream, &urls(upstream, Variant::Plain), "1/day");
+    let proxy = Proxy::start(upstream, &urls(upstream, Variant::Plain), "1/day", true);
     let (id, body) = (proxy.process.id(), payload().to_string());
     let request = format!(
         "POST /0/item HTTP/1.1\r\nHost: {}\r\nUser-Agent: bench\r\nAccept: */*\r\nAccept-Encoding: gzip\r\n\
@@ -199,8 +211,9 @@ fn queue_callers(upstream: &Upstream) {
     let _callers: Vec<_> = (0..=QUEUED).map(call).collect();
 
     let (client, started) = (plain(paceline::blocking::Client::builder()), Instant::now());
+    let admin = proxy.admin.expect("it has metrics");
     let waiting = || {
-        let page = client.get(format!("http://{}/metrics", proxy.admin)).send().expect("the metrics");
+        let page = client.get(format!("http://{admin}/metrics")).send().expect("the metrics");
         page.text()
             .lines()
             .find_map(|line| line.strip_prefix("paceline_proxy_waiting")?.split(' ').nth(1)?.parse().ok())

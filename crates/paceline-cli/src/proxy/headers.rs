@@ -1,6 +1,6 @@
 //! The headers that stop at the proxy: those about one connection, and those that instruct it.
 
-use http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, HOST, TRANSFER_ENCODING};
+use http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, Entry, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use paceline::RequestBuilder;
 use paceline_core::duration;
@@ -32,17 +32,20 @@ pub(super) fn can_be_added(name: &HeaderName) -> bool {
 }
 
 pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap) {
+    if let Entry::Occupied(connection) = headers.entry(CONNECTION) {
+        let lines = connection.iter().filter(|line| !line.as_bytes().eq_ignore_ascii_case(b"keep-alive"));
+        let named = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b','));
+        let mut named: Vec<_> =
+            named.filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok()).collect();
+        connection.remove();
+        // It must still be seen below.
+        named.retain(|name| name != TRANSFER_ENCODING);
+        named.iter().for_each(|name| _ = headers.remove(name));
+    }
     while let Some(name) = headers.keys().find(|name| is_hop_by_hop(name)).cloned() {
         if name == TRANSFER_ENCODING {
             // RFC 9112 6.3: a length beside it is not the body's.
             headers.remove(CONTENT_LENGTH);
-        } else if name == CONNECTION {
-            let named =
-                headers.get_all(CONNECTION).iter().flat_map(|line| line.as_bytes().split(|b| *b == b','));
-            let named =
-                named.map(<[u8]>::trim_ascii).filter(|name| !name.eq_ignore_ascii_case(b"keep-alive"));
-            let named: Vec<_> = named.filter_map(|name| HeaderName::from_bytes(name).ok()).collect();
-            named.iter().for_each(|name| _ = headers.remove(name));
         }
         headers.remove(name);
     }
@@ -54,6 +57,26 @@ pub(super) fn pass_on(
     mut headers: HeaderMap,
     added: &HeaderMap,
 ) -> Result<RequestBuilder, Refusal> {
+    if headers.keys().any(|name| is_hop_by_hop(name) || is_instruction(name) || name == EXPECT) {
+        request = take_own(request, &mut headers)?;
+    }
+    let mut previous = None;
+    for (name, value) in added {
+        if previous.replace(name) == Some(name) {
+            headers.append(name, value.clone());
+        } else {
+            headers.insert(name, value.clone());
+        }
+    }
+    Ok(request.headers(headers))
+}
+
+fn is_instruction(name: &HeaderName) -> bool {
+    name.as_str().starts_with(INSTRUCTION)
+}
+
+/// Acts on the caller's headers that stop here, and removes them.
+fn take_own(mut request: RequestBuilder, headers: &mut HeaderMap) -> Result<RequestBuilder, Refusal> {
     let is_chunked = |coding: &HeaderValue| coding.as_bytes().eq_ignore_ascii_case(b"chunked");
     if !headers.get_all(TRANSFER_ENCODING).iter().all(is_chunked) {
         return Err(Refusal::new(
@@ -62,21 +85,17 @@ pub(super) fn pass_on(
             "the only transfer coding is chunked",
         ));
     }
-    while let Some(name) = headers.keys().find(|name| name.as_str().starts_with(INSTRUCTION)).cloned() {
+    while let Some(name) = headers.keys().find(|name| is_instruction(name)).cloned() {
         for value in headers.get_all(&name).iter().filter(|_| name != TOKEN) {
             request = obey(request, &name.as_str()[INSTRUCTION.len()..], value.to_str().unwrap_or_default())
                 .map_err(|problem| Refusal::invalid(format!("the {name} header {problem}")))?;
         }
         headers.remove(name);
     }
-    remove_hop_by_hop(&mut headers);
-    // The upstream gets its own name, and hyper has already answered an expectation.
-    headers.remove(HOST);
+    remove_hop_by_hop(headers);
+    // hyper has already answered it.
     headers.remove(EXPECT);
-    if !added.is_empty() {
-        headers.extend(added.clone());
-    }
-    Ok(request.headers(headers))
+    Ok(request)
 }
 
 fn obey(request: RequestBuilder, instruction: &str, value: &str) -> Result<RequestBuilder, &'static str> {

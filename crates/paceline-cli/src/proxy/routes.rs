@@ -5,6 +5,7 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, anyhow, bail, ensure};
+use http::header::HOST;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri};
 use paceline::{IntoUrl, Url, redact};
 use percent_encoding::utf8_percent_encode;
@@ -26,6 +27,7 @@ pub(super) struct Route {
     /// With no slash at its end, so empty for the root.
     prefix: String,
     url: Url,
+    /// They replace the caller's. `Host` is always among them.
     pub(super) headers: HeaderMap,
     pub(super) waiting: metrics::Gauge,
 }
@@ -137,6 +139,10 @@ impl Route {
             value.set_sensitive(true);
             added.try_append(name, value)?;
         }
+        let host = url[Position::BeforeHost..Position::AfterPort].parse();
+        added
+            .try_entry(HOST)?
+            .or_insert(host.context("the upstream's host has a character that HTTP forbids")?);
         let waiting = metrics::gauge!(super::admin::WAITING, "route" => prefix.to_owned());
         Ok(Self { prefix: prefix.trim_end_matches('/').to_owned(), url, headers: added, waiting })
     }

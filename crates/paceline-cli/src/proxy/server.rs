@@ -1,11 +1,13 @@
 //! Accepting callers, and letting them finish when told to stop.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -21,6 +23,7 @@ use paceline::BodyStream;
 use paceline_core::duration::display;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::task::coop::unconstrained;
 use tokio::time::{sleep, timeout};
 
 use super::caller::{Caller, Wire};
@@ -159,11 +162,23 @@ async fn accept(
     }
 }
 
+/// Ends when `stop` changes. It waits on a clone, which is polled only once, since each poll takes a lock.
+async fn told(stop: &watch::Receiver<()>) {
+    let mut clone = stop.clone();
+    let (mut changed, mut is_waiting) = (pin!(unconstrained(clone.changed())), false);
+    poll_fn(|cx| match stop.has_changed() {
+        Ok(false) if std::mem::replace(&mut is_waiting, true) => Poll::Pending,
+        Ok(false) => changed.as_mut().poll(cx).map(drop),
+        _ => Poll::Ready(()),
+    })
+    .await;
+}
+
 async fn converse(
     http: Arc<http1::Builder>,
     caller: Arc<Caller>,
     handler: Arc<impl Handler>,
-    mut stop: watch::Receiver<()>,
+    stop: watch::Receiver<()>,
     _place: OwnedSemaphorePermit,
 ) {
     {
@@ -174,7 +189,7 @@ async fn converse(
         let ended = tokio::select! {
             biased;
             ended = connection.as_mut() => ended,
-            _ = stop.changed() => {
+            () = told(&stop) => {
                 connection.as_mut().graceful_shutdown();
                 connection.await
             }
