@@ -33,8 +33,18 @@ jobs:
         with:
           python-version: "3.11"
       - run: rustup update stable
+      - name: Train both products
+        id: train
+        if: runner.os == 'Linux'
+        run: |
+          for product in command package; do
+            flags=$(scripts/train $product)
+            echo "$product=$flags" >>"$GITHUB_OUTPUT"
+          done
       - name: Build the command, and run a batch with it
         run: cargo run --release --locked -- demo
+        env:
+          RUSTFLAGS: ${{ steps.train.outputs.command }}
       - uses: actions/upload-artifact@v4
         with:
           name: command-${{ matrix.os }}
@@ -45,6 +55,8 @@ jobs:
         with:
           args: --release --locked --out dist --target-dir target-wheel
           manylinux: "2_28"
+        env:
+          RUSTFLAGS: ${{ steps.train.outputs.package }}
       - name: Install the wheel, and run a batch with it
         run: |
           python -m pip install --no-index --find-links dist paceline

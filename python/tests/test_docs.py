@@ -28,7 +28,9 @@ ORIGIN = re.compile(r"\b([a-z][a-z+\d]*)://[\w.:@%-]*", re.IGNORECASE)
 PROXY = "http://127.0.0.1:8080"
 
 # These install, build, test or measure.
-LEFT_OUT = re.compile(r"(\w+=\S+ )*(cargo|pip|git|maturin|pytest|scripts/|fuzz/|\S*python3? (-m|benches/))")
+LEFT_OUT = re.compile(
+    r"(\w+=(\$\(.*\)|\S+) )*(cargo|pip|git|maturin|pytest|scripts/|fuzz/|\S*python3? (-m|benches/))"
+)
 RUN = {"paceline", "curl", "printf", "echo", "export", "cat", "head"}
 
 # What the examples take for granted.
