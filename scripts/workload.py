@@ -1,4 +1,8 @@
-"""The work from which `scripts/train` learns which code is busy: everyday use of each interface."""
+"""The work from which `scripts/train` learns which code is busy: everyday use of each interface.
+
+Most of it is one request at a time, through the proxy or Python's `Client`. Code that wakes for each request
+gains most from being laid out for it.
+"""
 
 import argparse
 import asyncio
@@ -32,7 +36,7 @@ class Server:
 def paths(count: int) -> list[str]:
     """Mostly small replies, with some of each other kind."""
     usual = (
-        RARE_PATHS[number // 40 % len(RARE_PATHS)] if number % 40 == 0 else f"/items/{number}"
+        RARE_PATHS[number // 100 % len(RARE_PATHS)] if number % 100 == 0 else f"/items/{number}"
         for number in range(count)
     )
     return [*usual, "/large"]
@@ -45,8 +49,8 @@ def batches(command: str, server: Server) -> None:
         for _ in range(2):
             subprocess.run(line, check=True)
 
-    rows = [{"name": f"1,2-name {number}", "count": number} for number in range(2000)]
-    Path("urls.txt").write_text("".join(f"{server.url}{path}\n" for path in paths(5000)))
+    rows = [{"name": f"1,2-name {number}", "count": number} for number in range(500)]
+    Path("urls.txt").write_text("".join(f"{server.url}{path}\n" for path in paths(1500)))
     Path("rows.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
     Path("rows.csv").write_text("name,count\n" + "".join(f'"{row["name"]}",{row["count"]}\n' for row in rows))
     lookup = ["--url", server.url + "/items/{name}", "--select", "weight=/items/0/weight"]
@@ -59,11 +63,11 @@ def batches(command: str, server: Server) -> None:
         subprocess.run([command, "get", server.url + path, "-o", "got", *server.flags()], check=True)
 
 
-def proxy(command: str, server: Server) -> None:
+def proxy(command: str, server: Server, in_turn: int) -> None:
     def call(count: int) -> None:
         connection = http.client.HTTPConnection(address)
         for number, path in enumerate(paths(count)):
-            body = json.dumps(RECORD).encode() if number % 5 == 1 else None
+            body = json.dumps(RECORD).encode() if number % 20 == 1 else None
             headers = {"Accept": "*/*", "User-Agent": "training"}
             connection.request("POST" if body else "GET", path, body, headers)
             connection.getresponse().read()
@@ -74,24 +78,24 @@ def proxy(command: str, server: Server) -> None:
         try:
             assert process.stderr
             address = re.findall(r"http://([\d.:]+)", process.stderr.readline())[0]
-            call(4000)
+            call(in_turn)
             with ThreadPoolExecutor(16) as callers:
-                list(callers.map(call, [200] * 16))
+                list(callers.map(call, [in_turn // 100] * 16))
         finally:
             process.terminate()
 
 
-def package(server: Server) -> None:
+def package(server: Server, in_turn: int) -> None:
     import paceline
 
     def calls(count: int) -> list[tuple[str, str, dict[str, Any]]]:
         kinds: list[tuple[str, dict[str, Any]]] = [
-            *[("GET", {})] * 7,
+            *[("GET", {})] * 17,
             ("GET", {"params": {"q": "a b", "page": 2}, "headers": {"Authorization": "Bearer 1234"}}),
             *[("POST", {"json": RECORD})] * 2,
         ]
         found = [path for path in paths(count) if path != "/absent"]
-        usual = [(kinds[n % 10][0], server.url + path, kinds[n % 10][1]) for n, path in enumerate(found)]
+        usual = [(kinds[n % 20][0], server.url + path, kinds[n % 20][1]) for n, path in enumerate(found)]
         return usual + [("POST", server.url + "/gzip", {"content": GZIPPED})] * 50
 
     async def concurrently() -> None:
@@ -99,13 +103,13 @@ def package(server: Server) -> None:
             for method, url, options in waiting:
                 assert (await client.request(method, url, **options)).content
 
-        client, waiting = paceline.AsyncClient(rate=FAST, ca_bundle=server.ca_file), iter(calls(5000))
+        client, waiting = paceline.AsyncClient(rate=FAST, ca_bundle=server.ca_file), iter(calls(2500))
         await asyncio.gather(*(worker() for _ in range(32)))
 
     client = paceline.Client(rate=FAST, ca_bundle=server.ca_file)
-    for method, url, options in calls(8000):
+    for method, url, options in calls(in_turn):
         assert client.request(method, url, **options).content
-    list(client.map(url for _, url, _ in calls(1000)))
+    list(client.map(url for _, url, _ in calls(500)))
     asyncio.run(concurrently())
     for limiter in [paceline.Limiter("even", rate=FAST), paceline.Limiter("bursts", rate=FAST, burst=100)]:
         for _ in range(5000):
@@ -124,15 +128,16 @@ def main() -> None:
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([arguments.servers], **pipes) as servers:
         assert servers.stdout
-        for _ in range(3):
+        # Plain, TLS and HTTP/2.
+        for in_turn in [40_000, 20_000, 4000]:
             server = Server(*servers.stdout.readline().strip().split(" ", 1))
             with tempfile.TemporaryDirectory() as folder:
                 os.environ.update(PACELINE_STATE_DIR=folder, XDG_CONFIG_HOME=folder)
                 os.chdir(folder)
                 batches(arguments.command, server)
-                proxy(arguments.command, server)
+                proxy(arguments.command, server, 1000 if arguments.package else in_turn)
                 if arguments.package:
-                    package(server)
+                    package(server, in_turn)
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ impl Handler for Admin {
             "/health" if *self.stopping.borrow() => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n".into()),
             "/health" => (StatusCode::OK, "ok\n".into()),
             "/metrics" => {
-                self.guard.admit(&mut head, caller.reached).map(|()| (StatusCode::OK, self.page.render()))?
+                self.guard.admit(&mut head, caller).map(|()| (StatusCode::OK, self.page.render()))?
             }
             _ => {
                 return Err(Refusal::new(

@@ -3,7 +3,7 @@
 use std::io::{self, IoSlice};
 use std::net::IpAddr;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -23,6 +23,8 @@ pub(super) struct Caller {
     socket: Mutex<TcpStream>,
     /// The address that it connected to.
     pub(super) reached: IpAddr,
+    /// A `Host` of its own that was found to name the proxy, and need not be read again.
+    pub(super) accepted_host: OnceLock<Box<[u8]>>,
     pub(super) timeout: Duration,
 }
 
@@ -30,7 +32,7 @@ impl Caller {
     pub(super) fn new(socket: TcpStream, timeout: Duration) -> io::Result<Arc<Self>> {
         socket.set_nodelay(true)?;
         let reached = socket.local_addr()?.ip().to_canonical();
-        Ok(Arc::new(Self { socket: Mutex::new(socket), reached, timeout }))
+        Ok(Arc::new(Self { socket: Mutex::new(socket), reached, accepted_host: OnceLock::new(), timeout }))
     }
 
     /// Ends our side, and discards what still comes. Closing with an upload unread would reset the

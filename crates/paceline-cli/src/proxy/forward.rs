@@ -39,7 +39,7 @@ impl Proxy {
             let message = "CONNECT and TRACE are not served: use the proxy's address in place of the API's";
             return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "invalid", message));
         }
-        self.guard.admit(&mut head, caller.reached)?;
+        self.guard.admit(&mut head, caller)?;
         let (route, destination) = self.routes.find(&head.uri)?;
         let request = self.client.request(head.method, &destination.url).exact_target(destination.target());
         let request = request.raw().max_redirects(0).watch(caller.clone());

@@ -9,6 +9,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, StatusCode};
 use subtle::ConstantTimeEq;
 
+use super::caller::Caller;
 use super::refusal::Refusal;
 use super::target::host_name;
 
@@ -65,13 +66,13 @@ impl Guard {
         Ok(())
     }
 
-    /// Checks a request that came to the address `reached`, and takes the token out of it.
-    pub(super) fn admit(&self, request: &mut Parts, reached: IpAddr) -> Result<(), Refusal> {
-        self.check_source(request, reached)?;
+    /// Checks a request of `caller`'s, and takes the token out of it.
+    pub(super) fn admit(&self, request: &mut Parts, caller: &Caller) -> Result<(), Refusal> {
+        self.check_source(request, caller)?;
         self.take_token(&mut request.headers)
     }
 
-    fn check_source(&self, request: &Parts, reached: IpAddr) -> Result<(), Refusal> {
+    fn check_source(&self, request: &Parts, caller: &Caller) -> Result<(), Refusal> {
         let forbidden = |message| Err(Refusal::new(StatusCode::FORBIDDEN, "forbidden", message));
         let mut hosts = request.headers.get_all(HOST).iter();
         let (Some(Ok(host)), None) = (hosts.next().map(|host| host.to_str()), hosts.next()) else {
@@ -80,8 +81,11 @@ impl Guard {
         if request.uri.authority().is_some() {
             return forbidden("this is not a forward proxy: use its address in place of the API's");
         }
-        if !self.is_own(host, reached) {
-            return forbidden("the Host header does not name this proxy; --allow-host adds a name");
+        if caller.accepted_host.get().is_none_or(|accepted| **accepted != *host.as_bytes()) {
+            if !self.is_own(host, caller.reached) {
+                return forbidden("the Host header does not name this proxy; --allow-host adds a name");
+            }
+            caller.accepted_host.get_or_init(|| host.as_bytes().into());
         }
         let is_own_origin = |origin: &[u8]| origin.strip_prefix(b"http://") == Some(host.as_bytes());
         if request.headers.get_all(ORIGIN).iter().any(|origin| !is_own_origin(origin.as_bytes()))

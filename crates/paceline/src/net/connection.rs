@@ -30,7 +30,10 @@ impl Connection {
         let mut written = url.without_fragment();
         if let Self::Http1(connection) = self {
             let headers = request.headers_mut();
-            headers.entry(HOST).or_insert_with(|| pool.host.clone());
+            // `entry` would grow a full map even if the header is there.
+            if !headers.contains_key(HOST) {
+                headers.insert(HOST, pool.host.clone());
+            }
             match &connection.proxy {
                 Some(proxy) => {
                     headers.extend(proxy.authorization.clone().map(|value| (PROXY_AUTHORIZATION, value)))

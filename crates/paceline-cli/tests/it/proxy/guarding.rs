@@ -7,6 +7,20 @@ use super::{Home, Proxy, targets};
 const TOKEN: &str = "SECRET-0123456789abcdef";
 
 #[test]
+fn a_foreign_host_is_refused_on_a_connection_that_has_named_the_proxy() {
+    let server = Server::start();
+    let proxy = Proxy::to(&server, &[]);
+    let mut socket = super::connect(proxy.address);
+    let heads = ["localhost", "rebound.example", "rebound.example", "localhost\r\nConnection: close"]
+        .map(|host| format!("HEAD / HTTP/1.1\r\nHost: {host}\r\n\r\n"));
+    std::io::Write::write_all(&mut socket, heads.concat().as_bytes()).unwrap();
+    let replies = std::io::read_to_string(socket).unwrap();
+    let statuses: Vec<_> = replies.lines().filter_map(|line| line.strip_prefix("HTTP/1.1 ")).collect();
+    assert_eq!(statuses, ["200 OK", "403 Forbidden", "403 Forbidden", "200 OK"]);
+    assert_eq!(server.count(), 2);
+}
+
+#[test]
 fn foreign_hosts_and_web_pages_are_refused() {
     let server = Server::start();
     let proxy = Proxy::to(&server, &[]);
