@@ -2,7 +2,7 @@
 
 In a Python 3.12 environment, with nginx and redis-server on PATH:
 
-    pip install . --requirement python/requirements-peers.txt
+    RUSTFLAGS=$(scripts/train package) pip install . --requirement python/requirements-peers.txt
     cargo run --release -p paceline-bench -- python [ROW]
 """
 
